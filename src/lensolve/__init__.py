@@ -1,0 +1,45 @@
+"""Bayesian deconvolution and linear inverse problems."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from . import examples as examples
+    from . import noise as noise
+    from . import priors as priors
+    from . import psf as psf
+    from .deconvolution import deconvolve as deconvolve
+    from .inference import Problem as Problem
+    from .inference import Result as Result
+    from .operators import Convolution as Convolution
+    from .operators import Laplacian as Laplacian
+    from .operators import Stacked as Stacked
+    from .solvers import tikhonov as tikhonov
+
+__version__ = "0.1.0"
+
+# Names load on first use, so that `lensolve --help` does not wait for SciPy.
+_MODULES = ("examples", "noise", "priors", "psf")
+_HOMES = {
+    "Convolution": "operators",
+    "Laplacian": "operators",
+    "Problem": "inference",
+    "Result": "inference",
+    "Stacked": "operators",
+    "deconvolve": "deconvolution",
+    "tikhonov": "solvers",
+}
+__all__ = [*_HOMES, *_MODULES]
+
+
+def __getattr__(name: str) -> Any:
+    if name in _MODULES:
+        return import_module(f".{name}", __name__)
+    if name in _HOMES:
+        globals()[name] = getattr(import_module(f".{_HOMES[name]}", __name__), name)
+        return globals()[name]
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted(__all__)
