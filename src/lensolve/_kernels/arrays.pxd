@@ -1,0 +1,42 @@
+# Checked access to arrays, at a tenth of the cost per call of a fused typed memoryview.
+
+from cpython.buffer cimport (
+    PyBUF_C_CONTIGUOUS, PyBUF_FORMAT, PyBUF_WRITABLE, PyBuffer_Release, PyObject_GetBuffer
+)
+
+ctypedef fused real:
+    float
+    double
+
+ctypedef struct Samples:
+    void* data
+    Py_ssize_t size
+    bint single  # float32, else float64
+
+
+cdef inline Samples samples(array, bint writable) except *:
+    """The memory of a C-contiguous float array, valid while the caller holds the array."""
+    cdef Py_buffer view
+    cdef int flags = PyBUF_C_CONTIGUOUS | PyBUF_FORMAT | (PyBUF_WRITABLE if writable else 0)
+    PyObject_GetBuffer(array, &view, flags)
+    cdef char code = view.format[0]
+    cdef Samples found = Samples(view.buf, view.len // max(view.itemsize, 1), code == c"f")
+    PyBuffer_Release(&view)
+    if code != c"f" and code != c"d":
+        raise TypeError(f"expected aligned native float32 or float64, not {array.dtype}")
+    return found
+
+
+cdef inline void* matching(array, Py_ssize_t size, bint single, bint writable) except? NULL:
+    """The memory of an array that must have the given size and precision."""
+    cdef Samples found = samples(array, writable)
+    if found.single != single:
+        raise TypeError(f"expected {'float32' if single else 'float64'}, not {array.dtype}")
+    if found.size != size:
+        raise ValueError(f"expected {size} samples, not {found.size}")
+    return found.data
+
+
+cdef inline int threads_for(double operations, int workers) noexcept nogil:
+    """How many threads a job can keep busy for longer than it takes to wake them."""
+    return <int>max(1.0, min(<double>workers, operations / 100_000))
