@@ -6,6 +6,8 @@ project(
 
 # Each topic is a .pyx file in src/lensolve/_kernels, compiled once for each instruction set.
 topics = [
+  'correlation',
+  'stencil',
   'vectors',
 ]
 

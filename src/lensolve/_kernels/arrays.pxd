@@ -40,3 +40,14 @@ cdef inline void* matching(array, Py_ssize_t size, bint single, bint writable) e
 cdef inline int threads_for(double operations, int workers) noexcept nogil:
     """How many threads a job can keep busy for longer than it takes to wake them."""
     return <int>max(1.0, min(<double>workers, operations / 100_000))
+
+
+cdef inline int require_apart(Samples x, Samples out) except -1:
+    """Refuse an output that would overwrite its input while that is still being read."""
+    cdef Py_ssize_t width = 4 if x.single else 8
+    if (
+        <char*>x.data < <char*>out.data + out.size * width
+        and <char*>out.data < <char*>x.data + x.size * width
+    ):
+        raise ValueError("out must not overlap the input")
+    return 0

@@ -1,5 +1,6 @@
 """The processor as a device: NumPy, SciPy's FFT and the compiled kernels."""
 
+from collections.abc import Callable
 from numbers import Integral
 from typing import Any
 
@@ -9,6 +10,9 @@ import scipy.fft
 from .._typing import Array, Shape
 from . import machine
 from .dispatch import compiled
+
+#: How a grid continues past its ends, numbered as in edges.pxd.
+EDGES = {"zero": 0, "periodic": 1, "reflect": 2}
 
 
 class Cpu:
@@ -33,6 +37,44 @@ class Cpu:
     def irfftn(self, spectrum: Array, shape: Shape) -> Array:
         """The array of `shape` that has this half spectrum."""
         return scipy.fft.irfftn(spectrum, shape, workers=self.workers)
+
+    def filter(
+        self, x: Array, respond: Callable[[Array], object], torus: Shape, shape: Shape
+    ) -> Array:
+        """Pad `x` to `torus`, let `respond` change its half spectrum in place, and crop to `shape`.
+
+        Axes are taken one at a time, so rows that are all padding or cropped away are skipped.
+        The result may be a strided view.
+        """
+        workers, leading = self.workers, range(x.ndim - 1)
+        x = scipy.fft.rfft(x, torus[-1], workers=workers)
+        for axis in reversed(leading):
+            x = scipy.fft.fft(x, torus[axis], axis, overwrite_x=True, workers=workers)
+        respond(x)
+        for axis in leading:
+            x = scipy.fft.ifft(x, axis=axis, overwrite_x=True, workers=workers)
+            x = x[(slice(None),) * axis + (slice(shape[axis]),)]
+        return scipy.fft.irfft(x, torus[-1], workers=workers)[..., : shape[-1]]
+
+    def multiply_spectra(self, z: Array, w: Array, conjugate: bool = False) -> None:
+        """Multiply `z` in place by `w`, or by its conjugate."""
+        parts = z.real.dtype
+        compiled("vectors").multiply_complex(z.view(parts), w.view(parts), conjugate, self.workers)
+
+    def correlate(
+        self, x: Array, weights: Array, axes: tuple[Shape, ...], edge: str, out: Array
+    ) -> Array:
+        """``out[j] = sum(weights[k] * x[j + k + offset])``, with `x` continued as `edge` says.
+
+        Each of the three `axes` is (input length, taps, output length, offset).
+        """
+        compiled("correlation").correlate(x, weights, axes, EDGES[edge], out, self.workers)
+        return out
+
+    def laplacian(self, x: Array, shape: Shape, edge: str, out: Array) -> Array:
+        """Each sample of a grid less the mean of its neighbours."""
+        compiled("stencil").laplacian(x, shape, EDGES[edge], out, self.workers)
+        return out
 
     def dot(self, a: Array, b: Array) -> float:
         """``sum(a * b)``, in float64 whatever the arrays' precision."""

@@ -70,3 +70,25 @@ def axpby(double a, x, double b, y, int workers):
             axpby_chunk[float](a, <float*>source + start, b, <float*>out.data + start, size)
         else:
             axpby_chunk[double](a, <double*>source + start, b, <double*>out.data + start, size)
+
+
+cdef void multiply_chunk(real* z, const real* w, real sign, Py_ssize_t size) noexcept nogil:
+    cdef Py_ssize_t i
+    cdef real a, b, c, d
+    for i in range(size // 2):
+        a, b, c, d = z[2 * i], z[2 * i + 1], w[2 * i], sign * w[2 * i + 1]
+        z[2 * i], z[2 * i + 1] = a * c - b * d, a * d + b * c
+
+
+def multiply_complex(z, w, bint conjugate, int workers):
+    """z *= w, or its conjugate, for complex arrays viewed as pairs of floats."""
+    cdef Samples out = samples(z, True)
+    cdef void* factor = matching(w, out.size, out.single, False)
+    cdef Py_ssize_t step = chunk_length(out.size), start, size
+    cdef float sign = -1 if conjugate else 1
+    for start in prange(0, out.size, step, nogil=True, num_threads=threads_for(out.size, workers)):
+        size = min(step, out.size - start)
+        if out.single:
+            multiply_chunk[float](<float*>out.data + start, <float*>factor + start, sign, size)
+        else:
+            multiply_chunk[double](<double*>out.data + start, <double*>factor + start, sign, size)

@@ -1,0 +1,161 @@
+"""The lens: blur by a fixed kernel."""
+
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+
+from .._kernels import device_of
+from .._typing import Array, Shape
+from .base import Operator, working_dtype
+from .boundaries import checked_boundary, checked_shape, convolution_matrix, wrap
+from .paths import Direct, Fourier, Geometry, Separable, fast_length, outer_factors
+
+#: Unseen samples between opposite edges of an open domain, so that they do not pull on each other.
+OPEN_MARGIN = 16
+METHODS = ("auto", "direct", "separable", "fft")
+
+
+class Convolution(Operator):
+    """``(A x)[j] = sum(weights[k] * x[j + origin - k])``, for j on a grid of `shape`.
+
+    The adjoint is ``(A' y)[i] = sum(weights[k] * y[i - origin + k])``, with whatever falls past
+    an edge added back to the samples that the boundary repeats there.
+
+    Parameters
+    ----------
+    weights
+        The kernel, used as given. Its precision is the operator's; integers give float64.
+    shape
+        The shape of the result, with one to three axes.
+    boundary
+        What x is past the edges: "zero", "periodic", "reflect" (as in `scipy.ndimage`), or
+        "open", where it is unknown too. An open `domain_shape` is the next fast FFT length from
+        ``shape + kernel - 1 + 16``, once the kernel's all-zero margins are trimmed, and `crop`
+        takes the frame out of it.
+    origin
+        The index of the weight that means no shift; by default ``size // 2`` on each axis.
+    workers
+        Threads; by default all that are allowed.
+    method
+        "direct", "separable" or "fft"; by default the cheapest.
+    """
+
+    def __init__(
+        self,
+        weights: Any,
+        shape: Any,
+        boundary: str = "zero",
+        origin: Any = None,
+        workers: int | None = None,
+        method: str = "auto",
+    ) -> None:
+        shape, device = checked_shape(shape), device_of(weights, workers)
+        self.boundary = checked_boundary(boundary)
+        self.weights = _checked_weights(device.xp.asarray(weights), shape)
+        self.origin = _checked_origin(origin, self.weights.shape)
+        self._workers, self._requested = workers, method
+        kernel, centre = _trimmed(self.weights, self.origin, shape if boundary == "zero" else None)
+        domain, starts = shape, (0,) * len(shape)
+        if boundary == "open":
+            self.weights, self.origin = kernel, centre
+            domain, starts = zip(*map(_open_axis, shape, kernel.shape, centre), strict=True)
+        super().__init__(domain, shape, kernel.dtype, device)
+        self.frame = tuple(slice(s, s + n) for s, n in zip(starts, shape, strict=True))
+        shift = tuple(s + c for s, c in zip(starts, centre, strict=True))
+        # An open frame never sees past its domain, so there the edge rule is moot.
+        geometry = Geometry(domain, shape, shift, "zero" if boundary == "open" else boundary)
+        self._kernel, self._geometry = kernel, geometry
+        self.method, self._path = self._choose_path(method)
+
+    def _choose_path(self, method: str) -> tuple[str, Direct | Separable | Fourier]:
+        if method not in METHODS:
+            raise ValueError(f"method must be one of {METHODS}, not {method!r}")
+        paths: dict[str, Direct | Separable | Fourier] = {
+            "direct": Direct(self._kernel, self._geometry, self.device),
+            "fft": Fourier(self._kernel, self._geometry, self.device),
+        }
+        if factors := outer_factors(self._kernel):
+            paths["separable"] = Separable(factors, self._geometry, self.device)
+        if method == "auto":
+            method = min(paths, key=lambda name: paths[name].cost)
+        if method not in paths:
+            raise ValueError("the weights are not an outer product; use method='auto'")
+        return method, paths[method]
+
+    def crop(self, x: Array) -> Array:
+        """The part of `x`, flat or of `domain_shape`, that lies inside the frame."""
+        if np.shape(x) not in (self.domain_shape, self.shape[1:]):
+            raise ValueError(f"expected an array of shape {self.domain_shape}, not {np.shape(x)}")
+        return self.device.xp.reshape(x, self.domain_shape)[self.frame]
+
+    def spectrum(self, shape: Shape) -> Array:
+        """The ``rfftn`` of the kernel wound round a torus of `shape`, with its origin at 0."""
+        return self.device.rfftn(wrap(self.weights, self.origin, shape, self.device.xp))
+
+    def tosparse(self) -> scipy.sparse.csr_array:
+        geometry = self._geometry
+        return convolution_matrix(
+            self._kernel, geometry.shift, geometry.inputs, geometry.outputs, geometry.edge
+        )
+
+    def _forward(self, x: Array, out: Array) -> None:
+        self._path.forward(x, out)
+
+    def _backward(self, y: Array, out: Array) -> None:
+        self._path.adjoint(y, out)
+
+    def _cast(self, dtype: np.dtype) -> Operator:
+        # Weights that are an outer product in float32 need not be one in float64.
+        method = "auto" if self._requested == "separable" else self._requested
+        weights = self.weights.astype(dtype)
+        if self.boundary == "open":  # tails that underflow to zero would shrink the domain
+            weights[(weights == 0) & (self.weights != 0)] = np.finfo(dtype).tiny
+        return Convolution(
+            weights, self.range_shape, self.boundary, self.origin, self._workers, method
+        )
+
+
+def _checked_weights(weights: Array, shape: Shape) -> Array:
+    if weights.ndim != len(shape) or weights.size == 0:
+        raise ValueError(
+            f"weights of shape {weights.shape} cannot blur a grid of shape {shape}: "
+            "they need at least one sample along each of its axes"
+        )
+    weights = weights.astype(working_dtype(weights.dtype), order="C")
+    if not np.isfinite(weights).all():
+        raise ValueError("the weights have NaN or infinite values")
+    return weights
+
+
+def _checked_origin(origin: Any, taps: Shape) -> Shape:
+    if origin is None:
+        return tuple(size // 2 for size in taps)
+    index = tuple(origin) if np.iterable(origin) else (origin,) * len(taps)
+    if len(index) != len(taps) or not all(
+        isinstance(i, Integral) and 0 <= int(i) < size for i, size in zip(index, taps, strict=True)
+    ):
+        raise ValueError(f"origin must be an index into weights of shape {taps}, not {origin!r}")
+    return tuple(map(int, index))
+
+
+def _trimmed(weights: Array, origin: Shape, reach: Shape | None) -> tuple[Array, Shape]:
+    """The kernel without its all-zero margins, or weights `reach` or more from the origin."""
+    window = []
+    for axis, centre in enumerate(origin):
+        others = tuple(a for a in range(weights.ndim) if a != axis)
+        (used,) = weights.any(axis=others).nonzero()
+        if reach:
+            used = used[abs(used - centre) < reach[axis]]
+        window.append(slice(int(used.min(initial=centre)), int(used.max(initial=centre)) + 1))
+    return weights[tuple(window)], tuple(c - w.start for c, w in zip(origin, window, strict=True))
+
+
+def _open_axis(size: int, taps: int, origin: int) -> tuple[int, int]:
+    """The length of an open domain along one axis, and where the frame starts in it."""
+    if size == taps == 1:
+        return 1, 0
+    seen = size + taps - 1
+    length = fast_length(seen + OPEN_MARGIN)
+    return length, (length - seen) // 2 + taps - 1 - origin

@@ -1,0 +1,160 @@
+"""Three ways to compute one convolution, ``out[j] = sum(w[k] * x[j + shift - k])``.
+
+Each knows its cost, in units of one multiply-add of the direct kernel.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property, reduce
+from math import log2, prod
+
+import numpy as np
+from scipy.fft import next_fast_len
+
+from .._kernels import Cpu
+from .._typing import Array, Shape
+from .boundaries import extend, fold, wrap
+
+PASS_COST = 12  # reading and writing a sample once
+FFT_COST = 19  # for each sample and each factor of two, there and back
+CALL_COST = 60_000  # of one call from Python
+
+
+@dataclass(frozen=True)
+class Geometry:
+    """Where a convolution reads and writes. `edge` is "zero", "periodic" or "reflect"."""
+
+    inputs: Shape
+    outputs: Shape
+    shift: Shape
+    edge: str
+
+
+class Direct:
+    """Sums over every weight."""
+
+    def __init__(self, weights: Array, geometry: Geometry, device: Cpu) -> None:
+        self.device, self.geometry = device, geometry
+        taps, inputs, outputs = weights.shape, geometry.inputs, geometry.outputs
+        self.weights = device.xp.array(weights, order="C")
+        self.flipped = device.xp.array(device.xp.flip(weights), order="C")
+        self.before = tuple(k - 1 - s for k, s in zip(taps, geometry.shift, strict=True))
+        self.forward_axes = _three_axes(inputs, taps, outputs, self.before)
+        self.extended = tuple(n + k - 1 for n, k in zip(outputs, taps, strict=True))
+        if geometry.edge == "reflect":
+            self.adjoint_axes = _three_axes(outputs, taps, self.extended, [k - 1 for k in taps])
+        else:
+            self.adjoint_axes = _three_axes(outputs, taps, inputs, geometry.shift)
+        # Flat tiles, used when the kernel has under three rows, share no loads.
+        flat = self.forward_axes[1][1] < 3
+        self.cost = prod(outputs) * (PASS_COST + weights.size * (1.5 if flat else 1)) + CALL_COST
+
+    def forward(self, x: Array, out: Array) -> None:
+        self.device.correlate(x, self.flipped, self.forward_axes, self.geometry.edge, out)
+
+    def adjoint(self, y: Array, out: Array) -> None:
+        if self.geometry.edge == "reflect":
+            extended = self.device.xp.empty(self.extended, out.dtype)
+            self.device.correlate(y, self.weights, self.adjoint_axes, "zero", extended)
+            out[...] = fold(extended, self.before, out.shape, "reflect")
+        else:
+            self.device.correlate(y, self.weights, self.adjoint_axes, self.geometry.edge, out)
+
+
+def _three_axes(inputs: Shape, taps: Shape, outputs: Shape, before: Shape | list[int]) -> tuple:
+    """The axes for `Cpu.correlate`, with idle ones in front so that rows are long."""
+    idle = (1, 1, 1, 0)
+    axes = zip(inputs, taps, outputs, [-n for n in before], strict=True)
+    return (idle, idle, idle, *[axis for axis in axes if axis != idle])[-3:]
+
+
+class Separable:
+    """One direct pass along each axis, for a kernel that is an outer product."""
+
+    def __init__(self, factors: list[Array], geometry: Geometry, device: Cpu) -> None:
+        self.device = device
+        self.passes = []
+        inputs = geometry.inputs
+        for axis, factor in enumerate(factors):
+            outputs = geometry.outputs[: axis + 1] + inputs[axis + 1 :]
+            shift = tuple(s if a == axis else 0 for a, s in enumerate(geometry.shift))
+            step = Geometry(inputs, outputs, shift, geometry.edge)
+            self.passes.append(Direct(factor, step, device))
+            inputs = outputs
+        self.cost = sum(step.cost for step in self.passes)
+
+    def forward(self, x: Array, out: Array) -> None:
+        for step in self.passes[:-1]:
+            x, source = self.device.xp.empty(step.geometry.outputs, out.dtype), x
+            step.forward(source, x)
+        self.passes[-1].forward(x, out)
+
+    def adjoint(self, y: Array, out: Array) -> None:
+        for step in self.passes[:0:-1]:
+            y, source = self.device.xp.empty(step.geometry.inputs, out.dtype), y
+            step.adjoint(source, y)
+        self.passes[0].adjoint(y, out)
+
+
+def outer_factors(weights: Array) -> list[Array] | None:
+    """One factor for each axis whose product is `weights` to within rounding, if there are any."""
+    peak = np.unravel_index(int(abs(weights).argmax()), weights.shape)
+    if weights.ndim == 1 or weights[peak] == 0:
+        return None
+    through_peak = [slice(index, index + 1) for index in peak]
+    factors = [
+        weights[(*through_peak[:axis], slice(None), *through_peak[axis + 1 :])]
+        for axis in range(weights.ndim)
+    ]
+    factors[1:] = [factor / weights[peak] for factor in factors[1:]]
+    error = abs(reduce(np.multiply, factors) - weights).sum()
+    return factors if error <= 4 * np.finfo(weights.dtype).eps * abs(weights).sum() else None
+
+
+class Fourier:
+    """A product of spectra, on a torus wide enough that nothing wraps unless it should."""
+
+    def __init__(self, weights: Array, geometry: Geometry, device: Cpu) -> None:
+        self.weights, self.geometry, self.device = weights, geometry, device
+        self.widths, torus = [], []
+        for size, outputs, taps, shift in zip(
+            geometry.inputs, geometry.outputs, weights.shape, geometry.shift, strict=True
+        ):
+            before, after = taps - 1 - shift, outputs + shift - size
+            if geometry.edge == "zero":
+                self.widths.append((0, 0))
+                torus.append(fast_length(size + max(before, after, 0)))
+            elif geometry.edge == "periodic" and size == next_fast_len(size):
+                self.widths.append((0, 0))
+                torus.append(size)
+            else:
+                self.widths.append((before, after))
+                torus.append(fast_length(before + size + after))
+        self.torus = tuple(torus)
+        self.before = tuple(before for before, _ in self.widths)
+        self.extended = tuple(n + sum(w) for n, w in zip(geometry.inputs, self.widths, strict=True))
+        self.cost = prod(torus) * FFT_COST * log2(2 * prod(torus)) + 8 * len(torus) * CALL_COST
+
+    @cached_property
+    def spectrum(self) -> Array:
+        origin = tuple(s + b for s, b in zip(self.geometry.shift, self.before, strict=True))
+        return self.device.rfftn(wrap(self.weights, origin, self.torus, self.device.xp))
+
+    def forward(self, x: Array, out: Array) -> None:
+        if self.extended != x.shape:
+            x = extend(x, self.widths, self.geometry.edge, self.device.xp)
+        out[...] = self.device.filter(x, self._blur, self.torus, out.shape)
+
+    def adjoint(self, y: Array, out: Array) -> None:
+        extended = self.device.filter(y, self._blur_adjoint, self.torus, self.extended)
+        out[...] = fold(extended, self.before, out.shape, self.geometry.edge)
+
+    def _blur(self, transform: Array) -> None:
+        self.device.multiply_spectra(transform, self.spectrum)
+
+    def _blur_adjoint(self, transform: Array) -> None:
+        self.device.multiply_spectra(transform, self.spectrum, conjugate=True)
+
+
+def fast_length(size: int) -> int:
+    """The next length, from `size` up, whose FFT is fast."""
+    return next_fast_len(size, real=True)
