@@ -37,41 +37,46 @@ cdef inline Py_ssize_t ceil_div(Py_ssize_t a, Py_ssize_t b) noexcept nogil:
     return (a + b - 1) // b
 
 
-cdef inline void add_row(
+cdef inline void add_tap(
     vector* sums, const real* x, const real* w, Py_ssize_t taps, int first, int last
 ) noexcept nogil:
-    """Add one input row to rows first..last-1 of a tall tile; row q uses weights q rows above w."""
+    """Add one load to rows first..last-1 of a tall tile. Row q takes the weight q rows above w."""
     cdef vector[TILE_VECTORS] loaded
-    cdef Py_ssize_t tap, q, v, lanes = VECTOR_BYTES // sizeof(real)
-    for tap in range(taps):
+    cdef Py_ssize_t q, v, lanes = VECTOR_BYTES // sizeof(real)
+    for v in range(TILE_VECTORS):
+        load(&loaded[v], x + v * lanes)
+    for q in range(first, last):
         for v in range(TILE_VECTORS):
-            load(&loaded[v], x + tap + v * lanes)
-        for q in range(first, last):
-            for v in range(TILE_VECTORS):
-                madd(&sums[q * TILE_VECTORS + v], w[tap - q * taps], &loaded[v])
+            madd(&sums[q * TILE_VECTORS + v], w[-q * taps], &loaded[v])
+
+
+cdef inline void add_row(
+    const Job* job, vector* sums, const real* x, const real* w, Py_ssize_t row, int reached
+) noexcept nogil:
+    """Add an input row to the tile rows that it reaches, and to the rest the row a kernel below."""
+    cdef Py_ssize_t tap, taps = job.columns.taps, step = job.row_stride, below = row + job.rows.taps
+    for tap in range(taps):
+        add_tap(sums, x + row * step + tap, w + row * taps + tap, taps, 0, reached)
+        if reached < TILE_ROWS:
+            add_tap(sums, x + below * step + tap, w + below * taps + tap, taps, reached, TILE_ROWS)
 
 
 cdef void tall_tile(
     const Job* job, const real* ring, Py_ssize_t slot, const real* w, real* out, Py_ssize_t stride
 ) noexcept nogil:
     cdef vector[SUMS] sums
-    cdef Py_ssize_t taps = job.columns.taps, height = job.rows.taps, step = job.row_stride
     cdef Py_ssize_t _, row, v, lanes = VECTOR_BYTES // sizeof(real)
     cdef const real* x
     for v in range(SUMS):
         clear(&sums[v], w)
     for _ in range(job.planes.taps):
         x = ring + slot * job.plane_stride
-        add_row(sums, x, w, taps, 0, 1)
-        add_row(sums, x + step, w + taps, taps, 0, 2)
-        add_row(sums, x + 2 * step, w + 2 * taps, taps, 0, 3)
-        for row in range(3, height):
-            add_row(sums, x + row * step, w + row * taps, taps, 0, 4)
-        x += height * step
-        w += height * taps
-        add_row(sums, x, w, taps, 1, 4)
-        add_row(sums, x + step, w + taps, taps, 2, 4)
-        add_row(sums, x + 2 * step, w + 2 * taps, taps, 3, 4)
+        add_row(job, sums, x, w, 0, 1)
+        add_row(job, sums, x, w, 1, 2)
+        add_row(job, sums, x, w, 2, 3)
+        for row in range(3, job.rows.taps):
+            add_row(job, sums, x, w, row, 4)
+        w += job.rows.taps * job.columns.taps
         slot = slot + 1 if slot + 1 < job.planes.taps else 0
     for v in range(SUMS):
         store(out + v // TILE_VECTORS * stride + v % TILE_VECTORS * lanes, &sums[v])

@@ -1,7 +1,6 @@
 /* One vector register of either precision, and the few operations that the kernels need on it.
    A kernel touches one member only, so the compiler drops the other. */
 #pragma once
-#include <string.h>
 
 #if defined(__AVX512F__)
 #define VECTOR_BYTES 64
@@ -12,20 +11,24 @@
 #endif
 
 #ifdef __GNUC__
-#define REGISTER(T) T of_##T __attribute__((vector_size(VECTOR_BYTES)))
+#define REGISTER(T) \
+    typedef T T##s __attribute__((vector_size(VECTOR_BYTES), aligned(sizeof(T))));
 #define MADD(T) sum->of_##T += weight * x->of_##T
 #else
-#define REGISTER(T) T of_##T[VECTOR_BYTES / sizeof(T)]
-#define MADD(T) \
-    for (size_t i = 0; i < VECTOR_BYTES / sizeof(T); i++) sum->of_##T[i] += weight * x->of_##T[i]
+#define REGISTER(T) typedef struct { T lane[VECTOR_BYTES / sizeof(T)]; } T##s;
+#define MADD(T)                                              \
+    for (unsigned i = 0; i < VECTOR_BYTES / sizeof(T); i++) \
+        sum->of_##T.lane[i] += weight * x->of_##T.lane[i]
 #endif
 
-typedef struct { REGISTER(float); REGISTER(double); } vector;
+REGISTER(float)
+REGISTER(double)
+typedef struct { floats of_float; doubles of_double; } vector;
 
-#define OPERATIONS(T)                                                                          \
-    static inline void clear_##T(vector *v) { memset(&v->of_##T, 0, VECTOR_BYTES); }           \
-    static inline void load_##T(vector *v, const T *p) { memcpy(&v->of_##T, p, VECTOR_BYTES); } \
-    static inline void store_##T(T *p, vector *v) { memcpy(p, &v->of_##T, VECTOR_BYTES); }     \
+#define OPERATIONS(T)                                                                      \
+    static inline void clear_##T(vector *v) { v->of_##T = (T##s){0}; }                     \
+    static inline void load_##T(vector *v, const T *p) { v->of_##T = *(const T##s *)p; }   \
+    static inline void store_##T(T *p, vector *v) { *(T##s *)p = v->of_##T; }              \
     static inline void madd_##T(vector *sum, T weight, vector *x) { MADD(T); }
 
 OPERATIONS(float)

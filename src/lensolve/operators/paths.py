@@ -15,7 +15,7 @@ from .._typing import Array, Shape
 from .boundaries import extend, fold, wrap
 
 PASS_COST = 12  # reading and writing a sample once
-FFT_COST = 19  # for each sample and each factor of two, there and back
+FFT_COST = 13  # for each sample and each factor of two, there and back
 CALL_COST = 60_000  # of one call from Python
 
 
