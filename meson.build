@@ -8,6 +8,7 @@ project(
 topics = [
   'correlation',
   'stencil',
+  'likelihood',
   'vectors',
 ]
 

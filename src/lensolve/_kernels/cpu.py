@@ -84,3 +84,31 @@ class Cpu:
         """Set ``y = a x + b y`` and return it. With ``b = 0``, `y` may be uninitialised."""
         compiled("vectors").axpby(a, x, b, y, self.workers)
         return y
+
+    def misfit(
+        self,
+        law: str,
+        data: Array,
+        scale: Array,
+        variance: Array,
+        mean: Array,
+        gradient: Array,
+        floor: float = 0.0,
+        terms: Array | None = None,
+    ) -> float:
+        """Sum a noise law's misfit, and write its `gradient` (and each sample's `terms`).
+
+        With ``u = scale * mean`` and ``y = data``, a sample's term is, for each `law`:
+
+        - "gaussian": ``(scale * (mean - y))² / 2``
+        - "poisson": ``u - y + y log(y / u)``, or NaN if y < 0
+        - "poisson_gaussian": ``-log p(y | u, variance) - log(2 pi (max(y, 0) + variance)) / 2``
+        - "high_count": ``((u - y)² / u + log(u / max(y, 1))) / 2``
+        - "log_normal": ``log(u)² / (2 variance)``
+
+        `scale` and `variance` hold one value or one for each sample; a scale of zero masks it.
+        Below ``u = floor`` the misfit continues as a parabola. With no floor, a mean that is
+        too small to evaluate gives NaN.
+        """
+        kernel = compiled("likelihood").misfit
+        return kernel(law, data, scale, variance, mean, gradient, floor, terms, self.workers)

@@ -1,0 +1,21 @@
+"""Noise laws: how readings scatter about their mean."""
+
+from .additive import Additive
+from .gaussian import Gaussian
+from .law import NoiseLaw
+from .likelihood import Likelihood
+from .multiplicative import LogNormal, Multiplicative
+from .poisson import HighCount, Poisson
+from .poisson_gaussian import PoissonGaussian
+
+__all__ = [
+    "Additive",
+    "Gaussian",
+    "HighCount",
+    "Likelihood",
+    "LogNormal",
+    "Multiplicative",
+    "NoiseLaw",
+    "Poisson",
+    "PoissonGaussian",
+]

@@ -1,0 +1,113 @@
+"""A camera: photon counts plus Gaussian read noise."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy.special import gammaln, log_ndtr, logsumexp, wrightomega
+
+from .._kernels import Cpu
+from .._typing import Array
+from .law import NoiseLaw
+from .likelihood import KernelForm
+from .poisson import log_poisson, log_poisson_tail, photons
+
+_TINY = 1e-299  # the least mean that the kernel takes
+_REACH = 7  # deviations of read noise, beyond which a tail holds under 1e-11
+
+
+@dataclass(frozen=True)
+class PoissonGaussian(NoiseLaw):
+    """``gain * (reading - offset)`` is a count of mean ``gain * mean``, plus normal read noise.
+
+        p(y | u) = sum(Poisson(z; u) Normal(y; z, read_noise) for z in 0, 1, 2, ...)
+
+    `read_noise` is in photons, `gain` in photons per data unit and `offset` in data units.
+    Each may be a map, or None to estimate it.
+    """
+
+    read_noise: Any = None
+    gain: Any = 1.0
+    offset: Any = 0.0
+
+    positive = True
+    estimable = ("read_noise", "gain", "offset")
+
+    def __post_init__(self) -> None:
+        if self.read_noise is not None and not np.any(self.read_noise):
+            raise ValueError("read_noise must be positive; with none at all, use Poisson")
+        self._settle("read_noise")
+        self._settle("gain")
+        self._settle("offset", positive=False)
+
+    def log_density(self, data: Array, mean: Array) -> Array:
+        terms, _ = self._terms(data, mean)
+        dark = -((photons(self, data) / self.read_noise) ** 2 / 2) + np.log(
+            self.gain / (np.sqrt(2 * np.pi) * self.read_noise)
+        )
+        return np.select([mean < 0, mean == 0], [-np.inf, dark], self.baseline(data) - terms)
+
+    def simulate(self, mean: Array, rng: Any = None) -> Array:
+        mean, rng = self._drawing(mean, rng)
+        counts = rng.poisson(self.gain * mean)
+        return rng.normal(counts, self.read_noise) / self.gain + self.offset
+
+    def score(self, data: Array, mean: Array) -> Array:
+        return -self.gain * self._terms(data, mean)[1]
+
+    def information(self, mean: Array) -> Array:
+        return self.gain**2 / (self.gain * mean + self.read_noise**2)
+
+    def tail_cost(self, level: Array, mean: Array) -> tuple[Array, Array]:
+        """Sums ``P(z) P(read noise >= level - z)`` over the counts z for which both matter."""
+        y, u, s = np.broadcast_arrays(photons(self, level), self.gain * mean, self.read_noise)
+        cost, slope = np.zeros(u.shape), np.zeros(u.shape)
+        # Further above the level than this, the reading is certain to reach it.
+        uncertain = np.flatnonzero(u - y < _REACH * np.sqrt(u + s * s) + _REACH)
+        parts = 1 + int(uncertain.size * (2 * _REACH * s.max() + 50)) // 2**18
+        for index in np.array_split(uncertain, parts) if uncertain.size else ():
+            cost.flat[index], slope.flat[index] = _tail(y.flat[index], u.flat[index], s.flat[index])
+        return cost, self.gain * slope
+
+    def photon(self) -> Array:
+        return 1 / self.gain
+
+    def kernel_form(self, data: Array, unit: float) -> KernelForm:
+        return KernelForm(
+            "poisson_gaussian", photons(self, data), self.gain * unit, self.read_noise**2
+        )
+
+    def baseline(self, data: Array) -> Array:
+        variance = np.maximum(photons(self, data), 0) + self.read_noise**2
+        return np.log(self.gain) - np.log(2 * np.pi * variance) / 2
+
+    def _terms(self, data: Array, mean: Array) -> tuple[Array, Array]:
+        """Each sample's misfit, and its derivative with respect to the mean count."""
+        parts = photons(self, data), np.maximum(self.gain * mean, _TINY), self.read_noise**2
+        y, u, variance = (
+            np.array(part, np.float64, order="C") for part in np.broadcast_arrays(*parts)
+        )
+        terms, slope = np.empty_like(u), np.empty_like(u)
+        Cpu().misfit("poisson_gaussian", y, np.ones(1), variance, u, slope, terms=terms)
+        return terms, slope
+
+
+def _tail(y: Array, u: Array, s: Array) -> tuple[Array, Array]:
+    """``-log P(count + read noise >= y)``, and its derivative with respect to u."""
+    if np.ptp(y) == np.ptp(s) == 0:
+        y, s = y[:1], s[:1]  # the read noise's factors are then shared
+    likeliest = s * s * wrightomega(np.log(u / (s * s)) + y / (s * s))
+    top = np.maximum(np.ceil(y + _REACH * s), 0)
+    span = np.max(top - np.maximum(np.minimum(likeliest, y) - _REACH * s - 2, 0))
+    z = top[:, None] - np.arange(np.ceil(span) + 1)
+    # P(z) / P(top) is u^(z - top) top! / z!, which is zero for negative z.
+    steps = np.log(u)[:, None] * (z - top[:, None]) + (gammaln(top + 1)[:, None] - gammaln(z + 1))
+    log_top = log_poisson(top, u)
+    reaching = log_ndtr((z - y[:, None]) / s[:, None])
+    log_tail = np.logaddexp(
+        log_top + logsumexp(steps + reaching, axis=1), log_poisson_tail(top + 1, u)
+    )
+    # The derivative of P(z) is P(z - 1) - P(z), so the sum's is one over differences.
+    next_up = np.concatenate([np.zeros_like(reaching[:, :1]), reaching[:, :-1]], axis=1)
+    gained = np.exp(steps + next_up + (log_top - log_tail)[:, None]) * np.expm1(reaching - next_up)
+    return -log_tail, gained.sum(axis=1)
