@@ -104,8 +104,8 @@ class Density:
 
     @cached_property
     def _tail_cost(self) -> "_Spline":
-        # Two nodes further down, so that the cost levels off below a bounded support.
-        nodes = np.append(self._nodes[0] - _STEP * self.width * np.array([2, 1]), self._nodes)
+        # A few nodes further down, so that the cost levels off below a bounded support.
+        nodes = np.append(self._nodes[0] - _STEP * self.width * np.arange(4, 0, -1), self._nodes)
         walls = (False, np.isfinite(self.support[1]))
         return _Spline(nodes, -self.log_survival(nodes), self.width, walls)
 

@@ -213,7 +213,7 @@ class NoiseLaw(ABC):
         """Both as contiguous float arrays of one shape, with NaN for masked data."""
         xp = device_of(mean).xp
         if isinstance(data, np.ma.MaskedArray):
-            data = data.astype(np.result_type(data, np.float32)).filled(np.nan)
+            data = np.ma.filled(data.astype(np.result_type(data, np.float32)), np.nan)
         data, mean = xp.asarray(data), xp.asarray(mean)
         if data.dtype.kind == "c" or mean.dtype.kind == "c":
             raise TypeError("data and mean must be real")
