@@ -1,0 +1,126 @@
+"""The commands, their options and their help."""
+
+import sys
+from pathlib import Path
+from typing import Any
+
+import click
+
+from .. import __version__
+from .options import problem_options
+
+_VALUES = """A VALUE is a number or a file with a value for each sample; the noise parameters also
+take auto, to be estimated. FILE[PART] picks an HDU, a TIFF series or columns from any file."""
+
+_json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, for scripts.")
+_overwrite_option = click.option("--overwrite", is_flag=True, help="Replace existing outputs.")
+
+
+@click.group(
+    invoke_without_command=True,
+    context_settings={"help_option_names": ("-h", "--help"), "max_content_width": 100},
+    epilog="""\b
+Examples:
+  lensolve demo
+  lensolve inspect image.fits --psf psf.fits
+  lensolve run image.fits --psf psf.fits -o sharp.fits --report
+  lensolve run stack.tif --psf gaussian:2.5,1.2,1.2 -o sharp.tif""",
+)
+@click.version_option(__version__, message="%(prog)s %(version)s")
+@click.pass_context
+def lensolve(context: click.Context) -> None:
+    """Deconvolve spectra, images and stacks, with error bars."""
+    if context.invoked_subcommand is None:
+        click.echo(context.get_help())
+
+
+@lensolve.command(
+    epilog=f"""{_VALUES}
+
+\b
+Examples:
+  lensolve run image.fits --psf psf.fits -o sharp.fits --report
+  lensolve run stack.tif --psf gaussian:2.5,1.2,1.2 -o sharp.tif
+  lensolve run ccd.fits --psf moffat:3.1 --gain 4.7 --read-noise 4.3 -o sharp.fits
+  lensolve run decay*.txt --psf irf.txt --origin peak --noise poisson -o results/"""
+)
+@click.argument("data", nargs=-1, required=True)
+@click.option(
+    "-o",
+    "--output",
+    required=True,
+    metavar="OUT",
+    help="A .fits, .tif, .npy or .csv file; or a folder, for any number of inputs.",
+)
+@problem_options
+@click.option("--format", "suffix", metavar="SUFFIX", help="In a folder. Default: like each input.")
+@click.option("--std/--no-std", default=True, help="Compute the error map (default), or skip it.")
+@click.option(
+    "--report",
+    is_flag=False,
+    flag_value="",
+    metavar="[FILE]",
+    help="Draw a page of pictures, in NAME.report.png or in a .png, .pdf or .svg FILE.",
+)
+@click.option("--progress/--no-progress", default=None, help="Default: on, on a terminal.")
+@_overwrite_option
+@_json_option
+def run(
+    data: tuple[str, ...],
+    output: str,
+    suffix: str | None,
+    std: bool,
+    report: str | None,
+    progress: bool | None,
+    overwrite: bool,
+    as_json: bool,
+    **settings: Any,
+) -> int:
+    """Restore each DATA file, and write the estimate, its errors and the settings."""
+    from .running import plan, run_all
+
+    progress = sys.stderr.isatty() if progress is None else progress
+    tasks = plan(data, output, suffix, report, settings, std, overwrite, progress)
+    return run_all(tasks, as_json)
+
+
+@lensolve.command(
+    epilog=f"""{_VALUES}
+
+\b
+Examples:
+  lensolve inspect image.fits --psf psf.fits
+  lensolve inspect decay.txt --psf irf.txt --origin peak --json"""
+)
+@click.argument("data")
+@problem_options
+@_json_option
+def inspect(data: str, as_json: bool, **settings: Any) -> None:
+    """Say what would be assumed about DATA, without solving."""
+    from ..deconvolution import inspect as assess
+    from ..io.results import to_json
+    from .job import load_job
+
+    job = load_job(data, settings)
+    found = assess(job.data.values, job.psf, **job.keywords)
+    if as_json:
+        click.echo(to_json(found.record() | job.notes), nl=False)
+    else:
+        click.echo(f"{job.describe()}\n{found.summary()}")
+
+
+@lensolve.command()
+@click.option(
+    "-o",
+    "--output",
+    type=click.Path(path_type=Path),
+    metavar="FILE",
+    help="The picture. Default: lensolve-demo.png, numbered if that exists.",
+)
+@_overwrite_option
+@_json_option
+def demo(output: Path | None, overwrite: bool, as_json: bool) -> None:
+    """Simulate a scene, restore it, and draw the result."""
+    from .demo import run_demo
+
+    run_demo(output, overwrite, as_json)

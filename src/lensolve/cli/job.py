@@ -1,0 +1,187 @@
+"""From file names and options to the arguments of `deconvolve`."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import lensolve as ls
+
+from .. import io
+from .._typing import Array
+from ..io.formats import format_name
+from .options import NOISE_LAWS, PRIORS, PSF_SHAPES
+
+#: Options that are keywords of `deconvolve` as they stand.
+_KEYWORDS = ("origin", "boundary", "bounds", "saturation", "sharpness", "rtol", "workers", "rng")
+_NOISE_PARAMETERS = ("sigma", "gain", "read_noise", "offset")
+#: Options that may name a file.
+FILE_OPTIONS = ("psf", "mask", "background", "exposure", *_NOISE_PARAMETERS)
+
+
+@dataclass(frozen=True, eq=False)
+class Job:
+    data: io.Dataset
+    #: The blurred axes.
+    axes: tuple[int, ...]
+    psf: Array
+    keywords: dict[str, Any]
+    #: What the stored record says of how the job was asked for.
+    notes: dict[str, Any]
+
+    def describe(self) -> str:
+        data = self.data
+        parts = [f"{' x '.join(map(str, data.values.shape))} {data.values.dtype.name}"]
+        if data.values.ndim > 1 and "Q" not in data.labels:
+            parts.append(f"axes {data.labels}")
+        if len(self.axes) < data.values.ndim:
+            parts.append(f"blurred along {','.join(map(str, self.axes))}")
+        if steps := [f"{a.step:.4g} {a.unit}".strip() for a in data.axes if a.step]:
+            parts.append(f"step {' x '.join(steps)}")
+        if data.sigma is not None:
+            parts.append("with a column of errors")
+        return f"{data.path}: {', '.join(parts)}"
+
+
+def split_part(spec: str) -> tuple[Path, str | None]:
+    """FILE[PART] as a path and a part, unless a file has that very name."""
+    match = re.fullmatch(r"(.+)\[([^\[\]]+)\]", spec)
+    if match is None or Path(spec).exists():
+        return Path(spec), None
+    return Path(match[1]), match[2]
+
+
+def command_notes(spec: str, settings: dict[str, Any]) -> dict[str, Any]:
+    given = {name: value for name, value in settings.items() if value is not None}
+    return {"command": {"data": spec, **given}}
+
+
+def load_job(spec: str, settings: dict[str, Any]) -> Job:
+    data = _read_data(spec, settings)
+    axes = _axes(settings["axes"], data)
+    psf = _psf(settings["psf"], data, axes, check_steps=not settings["ignore_steps"])
+
+    keywords = {name: settings[name] for name in _KEYWORDS if settings[name] is not None}
+    # Left out, `axes` lets `deconvolve` notice a stack of frames that the file does not label.
+    if len(axes) < data.values.ndim or settings["axes"] is not None:
+        keywords["axes"] = axes
+    for name in ("background", "exposure"):
+        if settings[name] is not None:
+            keywords[name] = _value(name, settings[name], data, axes)
+    if settings["mask"] is not None:
+        keywords["mask"] = _map(settings["mask"], data, axes) != 0
+    if settings["prior"] is not None:
+        name, arguments = settings["prior"]
+        keywords["prior"] = getattr(ls.priors, PRIORS[name])(*arguments)
+    keywords |= _noise(settings, data, axes, keywords.get("mask", False))
+    return Job(data, axes, psf, keywords, command_notes(spec, settings))
+
+
+def _read_data(spec: str, settings: dict[str, Any]) -> io.Dataset:
+    path, part = split_part(spec)
+    for option, kind in (("hdu", "fits"), ("columns", "text")):
+        if settings[option] is not None and part is None:
+            if format_name(path) != kind:
+                raise ValueError(f"{path}: --{option} applies only to {kind} files")
+            part = settings[option]
+    return io.read(path, part)
+
+
+def _axes(given: str | tuple[int, ...] | None, data: io.Dataset) -> tuple[int, ...]:
+    ndim = data.values.ndim
+    if given is None:
+        axes = list(data.blurred_axes)
+        while len(axes) > 2 and data.values.shape[axes[0]] == 1:  # an image stored as a cube
+            del axes[0]
+        return tuple(axes) or (ndim - 1,)
+    if isinstance(given, str):
+        axes = [data.labels.find(label) if label in data.labels else ndim for label in given]
+    else:
+        axes = [i + ndim if i < 0 else i for i in given]
+    if not set(axes) <= set(range(ndim)) or len(set(axes)) < len(axes):
+        raise ValueError(
+            f"--axes takes different axes from 0 to {ndim - 1}; {data.path} has shape "
+            f"{data.values.shape} and axes {data.labels}, where Q is unnamed"
+        )
+    return tuple(sorted(axes))
+
+
+def _read_beside(spec: str, ndim: int) -> io.Dataset:
+    """A PSF or a map. For an image, a table of numbers can only be an image too."""
+    path, part = split_part(spec)
+    is_text_image = part is None and ndim > 1 and format_name(path) == "text"
+    return io.read(path, "all" if is_text_image else part)
+
+
+def _psf(spec: str, data: io.Dataset, axes: tuple[int, ...], check_steps: bool) -> Array:
+    name, colon, numbers = spec.lower().partition(":")
+    if split_part(spec)[0].exists() or not (name.isalpha() and (len(name) > 1 or not colon)):
+        return io.match_psf(_read_beside(spec, len(axes)), data, axes, check_steps)
+    try:
+        sizes = [float(number) for number in numbers.split(",")]
+    except ValueError:
+        sizes = []
+    match name, sizes:
+        case "gaussian", [_, *_]:
+            return ls.psf.gaussian(sizes * len(axes) if len(sizes) == 1 else sizes)
+        case "moffat", [_] | [_, _]:
+            return ls.psf.moffat(*sizes, ndim=min(len(axes), 2))
+        case "airy" | "disk", [radius]:
+            return getattr(ls.psf, name)(radius, ndim=min(len(axes), 2))
+    raise ValueError(f"--psf {spec} is neither a file nor a shape: {PSF_SHAPES}")
+
+
+def _map(spec: str, data: io.Dataset, axes: tuple[int, ...]) -> Array:
+    return io.match_map(_read_beside(spec, len(axes)), data, axes)
+
+
+def _value(name: str, spec: str, data: io.Dataset, axes: tuple[int, ...]) -> float | Array:
+    try:
+        return float(spec)
+    except ValueError:
+        if not split_part(spec)[0].exists():
+            raise ValueError(f"{_flag(name)} {spec} is neither a number nor a file") from None
+    return _map(spec, data, axes)
+
+
+def _flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def _noise(
+    settings: dict[str, Any], data: io.Dataset, axes: tuple[int, ...], mask: Array
+) -> dict[str, Any]:
+    """The keyword `noise`: the law named, or else the simplest that takes the parameters given."""
+    given = {
+        name: None if spec.lower() == "auto" else _value(name, spec, data, axes)
+        for name in _NOISE_PARAMETERS
+        if (spec := settings[name]) is not None
+    }
+    law = settings["noise"]
+    if data.sigma is not None and not given and law in (None, "gaussian"):
+        return _from_error_column(data, mask)
+    if law is None and not given:
+        return {}
+    fitting = [name for name, (_, takes) in NOISE_LAWS.items() if set(given) <= set(takes)]
+    flags = " with ".join(map(_flag, given))
+    if not fitting:
+        raise ValueError(f"no noise law takes {flags}; give a camera's noise as --read-noise")
+    if law is not None and law not in fitting:
+        raise ValueError(f"--noise {law} does not take {flags}; {' or '.join(fitting)} does")
+    return {"noise": getattr(ls.noise, NOISE_LAWS[law or fitting[0]][0])(**given)}
+
+
+def _from_error_column(data: io.Dataset, mask: Array) -> dict[str, Any]:
+    sigma = np.asarray(data.sigma)
+    unused = mask | np.isnan(data.values) | np.isnan(sigma)
+    wrong = ~unused & ~((sigma > 0) & np.isfinite(sigma))
+    if wrong.any():
+        raise ValueError(
+            f"{data.path}: the column of errors must be positive, but is {sigma[wrong][0]:g} at "
+            f"sample {np.argmax(wrong)} ({wrong.sum()} in all); for counts pass --noise poisson, "
+            "or leave the column out with --columns X,Y"
+        )
+    filler = 1.0 if unused.all() else np.median(sigma[~unused])
+    return {"noise": ls.noise.Gaussian(np.where(unused, filler, sigma)), "mask": unused}

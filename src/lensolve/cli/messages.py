@@ -1,0 +1,37 @@
+"""Errors and warnings as single lines, in the command line's own terms."""
+
+import re
+from typing import Any
+
+import click
+
+#: The exceptions by which the library turns down an input. Any other is a bug, and shows as one.
+REFUSALS = (ValueError, OSError, MemoryError, ModuleNotFoundError, NotImplementedError)
+
+_KEYWORD = re.compile(
+    r"""`?\b(axes|origin|boundary|bounds|saturation|sharpness|rtol|workers|background|exposure)"""
+    r"""=(\([-\w., ]*\)|"\w+"|'\w+'|[-+\w]+(?:\.\d+)?)`?"""
+)
+_LAW = re.compile(r"\b(?:ls\.|lensolve\.)?(?:noise\.)?(PoissonGaussian|HighCount|LogNormal)\b(\(\))?")
+
+
+def one_line(message: object) -> str:
+    """`message` on one line, with advice such as axes=(1, 2) spelled --axes 1,2."""
+
+    def option(keyword: re.Match[str]) -> str:
+        value = re.sub(r"""[()"' ]""", "", keyword[2]).rstrip(",").replace("None", "none")
+        return f"--{keyword[1]} {value}"
+
+    def law(name: re.Match[str]) -> str:
+        return f"{name[1]} (--noise {re.sub(r'(?<=.)(?=[A-Z])', '-', name[1]).lower()})"
+
+    text = " ".join((str(message) or type(message).__name__).split())
+    return _LAW.sub(law, _KEYWORD.sub(option, text)).replace("overwrite=True", "--overwrite")
+
+
+def complain(message: object) -> None:
+    click.echo(f"error: {one_line(message)}", err=True)
+
+
+def show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
+    click.echo(f"warning: {one_line(message)}", err=True)

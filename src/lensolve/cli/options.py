@@ -1,0 +1,138 @@
+"""The options that describe a problem, shared by `run` and `inspect`."""
+
+from collections.abc import Callable
+from typing import Any
+
+import click
+
+#: The class in `lensolve.noise` behind each name, and the options that it takes.
+NOISE_LAWS = {
+    "gaussian": ("Gaussian", ("sigma",)),
+    "poisson": ("Poisson", ("gain", "offset")),
+    "poisson-gaussian": ("PoissonGaussian", ("read_noise", "gain", "offset")),
+    "high-count": ("HighCount", ()),
+    "log-normal": ("LogNormal", ("sigma",)),
+}
+PRIORS = {
+    "smoothness": "Smoothness",
+    "edges": "Edges",
+    "points": "Points",
+    "hierarchical": "Hierarchical",
+}
+PSF_SHAPES = "gaussian:SIGMA[,SIGMA...], moffat:FWHM[,BETA], airy:RADIUS or disk:RADIUS"
+ORIGINS = ("center", "peak", "centroid")
+
+
+def _parser(expected: str, parse: Callable[[str], Any]) -> Callable[..., Any]:
+    def callback(context: click.Context, option: click.Parameter, text: str | None) -> Any:
+        try:
+            return None if text is None else parse(text.strip().lower())
+        except ValueError:
+            raise click.BadParameter(f"{text!r} is not {expected}") from None
+
+    return callback
+
+
+def _indices(text: str) -> tuple[int, ...]:
+    return tuple(int(index) for index in text.split(","))
+
+
+def _origin(text: str) -> str | tuple[int, ...]:
+    text = text.replace("centre", "center")
+    return text if text in ORIGINS else _indices(text)
+
+
+def _axes(text: str) -> str | tuple[int, ...]:
+    letters = text.replace(",", "")
+    return letters.upper() if letters.isalpha() else _indices(text)
+
+
+def _bounds(text: str) -> tuple[float | None, float | None]:
+    if text == "none":
+        return None, None
+    low, high = (None if end.strip() in ("", "none") else float(end) for end in text.split(","))
+    return low, high
+
+
+def _saturation(text: str) -> float:
+    return float("inf" if text == "none" else text)
+
+
+def _prior(text: str) -> tuple[str, tuple[float, ...]]:
+    name, _, scale = text.partition(":")
+    if name not in PRIORS or (scale and name != "smoothness"):
+        raise ValueError(text)
+    return name, (float(scale),) if scale else ()
+
+
+_PRIOR_NAMES = "smoothness[:SCALE], edges, points or hierarchical"
+_PROBLEM = (
+    click.option(
+        "--psf",
+        required=True,
+        metavar="FILE|SHAPE",
+        help=f"A file, or a shape in pixels: {PSF_SHAPES}.",
+    ),
+    click.option(
+        "--origin",
+        metavar="WHERE",
+        callback=_parser(f"{', '.join(ORIGINS)} or an index such as 12,12", _origin),
+        help="The PSF sample that means no shift: center (default), peak, centroid or an index.",
+    ),
+    click.option(
+        "--axes",
+        metavar="AXES",
+        callback=_parser("a list of axes such as 1,2 or YX", _axes),
+        help="The blurred axes, as 1,2 or YX. Default: all but the file's channels and time.",
+    ),
+    click.option(
+        "--boundary",
+        type=click.Choice(("open", "zero", "periodic", "reflect"), case_sensitive=False),
+        metavar="NAME",
+        help="The scene beyond the frame: open (default), zero, periodic or reflect.",
+    ),
+    click.option(
+        "--noise",
+        type=click.Choice(tuple(NOISE_LAWS), case_sensitive=False),
+        metavar="LAW",
+        help=f"{', '.join(NOISE_LAWS)}. Default: from the next four options, or from the data.",
+    ),
+    click.option("--sigma", metavar="VALUE", help="The deviation of the noise."),
+    click.option("--gain", metavar="VALUE", help="Photons per data unit."),
+    click.option("--read-noise", metavar="VALUE", help="In photons."),
+    click.option("--offset", metavar="VALUE", help="A noiseless pedestal, in data units."),
+    click.option("--background", metavar="VALUE", help="Expected signal that is not the scene's."),
+    click.option("--exposure", metavar="VALUE", help="Multiplies the blurred scene."),
+    click.option("--mask", metavar="FILE", help="Non-zero where a sample is bad."),
+    click.option(
+        "--saturation",
+        metavar="LEVEL",
+        callback=_parser("a number or none", _saturation),
+        help="Readings from here up mean 'at least this'; or none. Default: where they pile up.",
+    ),
+    click.option(
+        "--prior",
+        metavar="NAME",
+        callback=_parser(_PRIOR_NAMES, _prior),
+        help=f"{_PRIOR_NAMES}. Default: chosen from the data.",
+    ),
+    click.option("--sharpness", type=float, help="Above 0 is sharper, below 0 smoother."),
+    click.option(
+        "--bounds",
+        metavar="LOW,HIGH",
+        callback=_parser("LOW,HIGH or none", _bounds),
+        help="Limits of the estimate, such as 0,255 or 0,none; or none.",
+    ),
+    click.option("--rtol", type=float, help="The relative accuracy of the solve."),
+    click.option("--workers", type=click.IntRange(1), metavar="N", help="Threads. Default: all."),
+    click.option("--rng", "--seed", type=click.IntRange(0), metavar="SEED", help="A random seed."),
+    click.option("--hdu", metavar="NUMBER|NAME", help="The HDU of FITS data."),
+    click.option("--columns", metavar="X,Y[,SIGMA]", help="Columns of text data, by name or from 1."),
+    click.option("--ignore-steps", is_flag=True, help="Use a PSF whose file gives another step."),
+)
+
+
+def problem_options(command: Callable[..., Any]) -> Callable[..., Any]:
+    for option in reversed(_PROBLEM):
+        command = option(command)
+    return command

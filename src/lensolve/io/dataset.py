@@ -1,0 +1,116 @@
+"""What is read from a file, and what is asked of a result to write or draw it."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Protocol
+
+import numpy as np
+
+from .._typing import Array
+
+#: Labels of the axes along which frames are independent: time, channel, colour sample.
+BATCH_LABELS = frozenset("TCS")
+UNKNOWN = "Q"
+
+
+@dataclass(frozen=True, eq=False)
+class Axis:
+    """One axis of an array, as its file describes it."""
+
+    #: X, Y or Z in space, one of `BATCH_LABELS`, or `UNKNOWN`.
+    label: str = UNKNOWN
+    step: float | None = None
+    unit: str = ""
+    #: The heading and the values of an axis column.
+    name: str = ""
+    positions: Array | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Dataset:
+    """An array, with what its file says about it."""
+
+    values: Array
+    axes: tuple[Axis, ...]
+    #: The standard deviation of each value, from a column of errors.
+    sigma: Array | None = None
+    unit: str = ""
+    #: For a picture, the bits in a sample.
+    depth: int | None = None
+    #: For FITS, the header, and the extensions that its coordinates refer to.
+    header: Any = None
+    extensions: tuple[Any, ...] = ()
+    path: Path | None = None
+
+    @classmethod
+    def plain(cls, values: Array, labels: str = "", **facts: Any) -> "Dataset":
+        """An array of whose axes nothing is known, save perhaps their labels."""
+        return cls(values, tuple(map(Axis, labels or UNKNOWN * values.ndim)), **facts)
+
+    @property
+    def labels(self) -> str:
+        return "".join(axis.label for axis in self.axes)
+
+    @property
+    def blurred_axes(self) -> tuple[int, ...]:
+        """Every axis that the file does not name as channels or time."""
+        return tuple(i for i, label in enumerate(self.labels) if label not in BATCH_LABELS)
+
+
+class Restoration(Protocol):
+    """The part of a result that is saved and drawn."""
+
+    @property
+    def estimate(self) -> Array: ...
+    @property
+    def std(self) -> Array: ...
+    @property
+    def data(self) -> Array: ...
+    @property
+    def fitted(self) -> Array: ...
+    @property
+    def residuals(self) -> Array: ...
+    @property
+    def axes(self) -> tuple[int, ...] | None: ...
+    def interval(self, level: float) -> tuple[Array, Array]: ...
+    def record(self) -> dict[str, Any]: ...
+
+
+def on_host(array: Array) -> Array:
+    """`array` in NumPy, wherever it was computed."""
+    return np.asarray(array.get() if hasattr(array, "__cuda_array_interface__") else array)
+
+
+def blurred_axes(result: Restoration) -> tuple[int, ...]:
+    ndim = result.estimate.ndim
+    return tuple(range(ndim)) if result.axes is None else tuple(i % ndim for i in result.axes)
+
+
+def layout_of(result: Restoration, source: Dataset | None) -> Dataset:
+    """The result's estimate on the axes of `source`."""
+    estimate = on_host(result.estimate)
+    source = source or Dataset.plain(estimate)
+    if source.values.shape != estimate.shape:
+        raise ValueError(
+            f"the source has shape {source.values.shape}, but the estimate {estimate.shape}"
+        )
+    return with_labels(replace(source, values=estimate), blurred_axes(result))
+
+
+def with_labels(source: Dataset, blurred: tuple[int, ...]) -> Dataset:
+    """`source`, with its unknown axes labelled as space if blurred, and else as frames."""
+    shape = source.values.shape
+    space, frames = (
+        [label for label in labels if label not in source.labels] for labels in ("ZYX", "CT")
+    )
+    axes = list(source.axes)
+    for i in reversed(range(len(shape))):
+        if axes[i].label != UNKNOWN:
+            continue
+        if i in blurred:
+            free = space
+        else:
+            free = ["S"] if i == len(shape) - 1 and shape[i] in (3, 4) else frames
+        if free:
+            axes[i] = replace(axes[i], label=free.pop())
+    return replace(source, axes=tuple(axes))

@@ -1,0 +1,82 @@
+"""The table of file formats. Each is one module, imported when a file needs it."""
+
+from dataclasses import replace
+from importlib import import_module
+from os import PathLike
+from pathlib import Path
+from typing import Protocol, cast
+
+from .._typing import Array
+from .dataset import Dataset
+from .paths import split_name
+
+_WRITTEN = {
+    **dict.fromkeys((".fits", ".fit", ".fts", ".fits.gz"), "fits"),
+    **dict.fromkeys((".tif", ".tiff", ".ome.tif", ".ome.tiff"), "tiff"),
+    ".npy": "npy",
+    **dict.fromkeys((".csv", ".tsv", ".txt", ".dat"), "text"),
+    ".png": "picture",
+}
+_READ = {
+    **_WRITTEN,
+    **dict.fromkeys((".fit.gz", ".fts.gz", ".fits.bz2", ".fits.fz", ".fz"), "fits"),
+    **dict.fromkeys((".lsm", ".stk", ".btf", ".ome.btf"), "tiff"),
+    **dict.fromkeys((".jpg", ".jpeg", ".bmp"), "picture"),
+}
+_OUTPUT_SUFFIX = {"fits": ".fits", "tiff": ".tif", "npy": ".npy", "text": ".csv", "picture": ".tif"}
+
+
+class Format(Protocol):
+    """What a format's module defines. Layers are a result's arrays by name, the estimate first."""
+
+    def read(self, path: Path, part: str | None) -> Dataset: ...
+    def companions(self, path: Path, layout: Dataset) -> list[Path]:
+        """The other files that `write` may make. Raises if the format cannot hold `layout`."""
+
+    def write(self, path: Path, layers: dict[str, Array], layout: Dataset) -> None: ...
+    def read_layers(self, path: Path) -> dict[str, Array]: ...
+
+
+def format_name(path: Path) -> str:
+    return _READ.get(split_name(path)[1].lower(), "text")
+
+
+def output_suffix(path: Path) -> str:
+    """The suffix under which the result from the input `path` loses nothing."""
+    return _OUTPUT_SUFFIX[format_name(path)]
+
+
+def _module(path: Path) -> Format:
+    return cast(Format, import_module(f".{format_name(path)}", __package__))
+
+
+def output_format(path: Path) -> Format:
+    if split_name(path)[1].lower() not in _WRITTEN:
+        raise ValueError(f"{path}: the suffix picks the format; use one of {', '.join(_WRITTEN)}")
+    return _module(path)
+
+
+def read(path: str | PathLike[str], part: str | int | None = None) -> Dataset:
+    """Read FITS, TIFF, PNG, JPEG or .npy by its suffix, and anything else as text columns.
+
+    `part` picks a FITS HDU (number or name), a TIFF series (number), or text columns: "Y", "X,Y"
+    or "X,Y,SIGMA" by heading or by number from 1, or "all" for a text image.
+    """
+    path = Path(path)
+    if not path.is_file():
+        reason = "this is a folder; name the files in it" if path.is_dir() else "no such file"
+        raise FileNotFoundError(f"{path}: {reason}")
+    if path.stat().st_size == 0:
+        raise ValueError(f"{path}: the file is empty")
+    module = _module(path)
+    try:
+        dataset = module.read(path, None if part is None else str(part))
+    except (ImportError, MemoryError, PermissionError):
+        raise
+    except ValueError as error:
+        raise ValueError(f"{path}: {error}") from error
+    except Exception as error:  # decoders meet damage with every kind of exception
+        raise ValueError(f"{path}: damaged, or not what its suffix says ({error})") from error
+    if dataset.values.dtype.kind not in "buif" or dataset.values.ndim == 0:
+        raise ValueError(f"{path}: holds {dataset.values.dtype}, not an array of real numbers")
+    return replace(dataset, path=path)

@@ -1,0 +1,118 @@
+"""Put a PSF, a mask or a calibration map from one file on the axes of data from another."""
+
+import re
+from dataclasses import replace
+
+import numpy as np
+
+from .._typing import Array
+from .dataset import BATCH_LABELS, Axis, Dataset
+
+#: Headings of columns that count samples, and so say nothing of their size.
+_COUNTER = re.compile(r"(ch|chan|channel|index|idx|i|n|bin|pix|pixel|px|sample|point)s?\b", re.I)
+
+
+def match_psf(
+    psf: Dataset, data: Dataset, axes: tuple[int, ...], check_steps: bool = True
+) -> Array:
+    """The PSF as `deconvolve` takes it for data blurred along `axes`.
+
+    That is one PSF for all frames, or an array with the data's axes that has one for each.
+    """
+    psf = _simplify(psf, len(axes))
+    shape = data.values.shape
+    frames = [i for i in range(len(shape)) if i not in axes]
+    extra = psf.values.ndim - len(axes)
+    if not 0 <= extra <= len(frames):
+        return psf.values  # `deconvolve` explains the mismatch
+    own = [i for i, label in enumerate(psf.labels) if label in BATCH_LABELS]
+    if len(own) != extra:
+        own = frames if extra == len(frames) else list(range(extra))
+    blurred = [i for i in range(psf.values.ndim) if i not in own]
+
+    values = psf.values
+    for i, j in zip(blurred, sorted(axes), strict=True):
+        if check_steps:
+            _check_step(psf, psf.axes[i], data.axes[j])
+        if _opposed(psf.axes[i], data.axes[j]):
+            values = np.flip(values, i)
+    if not own:
+        return values
+
+    places = dict(zip(blurred, sorted(axes), strict=True))
+    for i in own:
+        fits = [j for j in frames if shape[j] == values.shape[i] and j not in places.values()]
+        if len(fits) > 1:
+            label = psf.labels[i] if psf.labels[i] in BATCH_LABELS else "C"
+            alike = [j for j in fits if (data.labels[j] == "T") == (label == "T")]
+            fits = alike[:1] if extra == len(frames) else alike
+            fits = fits or ([i] if extra == len(frames) else [])
+        if len(fits) != 1:
+            raise ValueError(
+                f"{psf.path}: a PSF of shape {values.shape} has not one slice for each channel or "
+                f"frame of data {shape} ({data.labels}); to blur along every axis, pass "
+                f"axes={tuple(range(len(shape)))}"
+            )
+        places[i] = fits[0]
+    values = values.reshape(values.shape + (1,) * (len(shape) - values.ndim))
+    values = np.moveaxis(values, list(places), list(places.values()))
+    full = [values.shape[i] if i in axes else shape[i] for i in range(len(shape))]
+    return np.broadcast_to(values, full)
+
+
+def match_map(image: Dataset, data: Dataset, axes: tuple[int, ...]) -> Array:
+    """A value for each sample of the data, from a map of all of it, of a frame or of a plane."""
+    shape = data.values.shape
+    if image.values.shape != shape:
+        image = _simplify(image, 1)
+    values = image.values
+    if values.ndim == len(shape) == 1 and _opposed(image.axes[0], data.axes[0]):
+        values = values[::-1]
+    plane = tuple(sorted(axes)[-values.ndim :])
+    for kept in (tuple(range(len(shape))), plane):
+        if values.shape == tuple(shape[i] for i in kept if shape[i] > 1 or values.shape == shape):
+            spread = [size if i in kept else 1 for i, size in enumerate(shape)]
+            return np.broadcast_to(values.reshape(spread), shape)
+    raise ValueError(
+        f"{image.path}: its shape {values.shape} is not that of the data, {shape}, or of one frame"
+    )
+
+
+def _simplify(image: Dataset, ndim: int) -> Dataset:
+    """Drop a colour axis that is grey, and axes of length one while more than `ndim` are left."""
+    values, axes = image.values, list(image.axes)
+    if image.labels.endswith("S") and (values == values[..., :1]).all():
+        values = values[..., 0]
+        axes.pop()
+    while values.ndim > ndim and 1 in values.shape:
+        i = values.shape.index(1)
+        values = values.squeeze(i)
+        del axes[i]
+    return replace(image, values=values, axes=tuple(axes))
+
+
+def _opposed(first: Axis, second: Axis) -> bool:
+    return _comparable(first, second) and (first.step or 0) * (second.step or 0) < 0
+
+
+def _comparable(first: Axis, second: Axis) -> bool:
+    counters = [bool(_COUNTER.match(axis.name)) for axis in (first, second)]
+    return first.unit == second.unit and counters[0] == counters[1]
+
+
+def _check_step(psf: Dataset, own: Axis, data: Axis) -> None:
+    if not (own.step and data.step and _comparable(own, data)):
+        return
+    if abs(abs(own.step / data.step) - 1) > 0.01 + _step_error(own) + _step_error(data):
+        steps = [f"{abs(axis.step or 0):.6g} {axis.unit}".strip() for axis in (own, data)]
+        raise ValueError(
+            f"{psf.path}: the PSF has a step of {steps[0]}, but the data {steps[1]}; resample it "
+            "to the data's step, or pass --ignore-steps if a file's calibration is wrong"
+        )
+
+
+def _step_error(axis: Axis) -> float:
+    """The relative error that rounded positions leave in the step."""
+    if axis.positions is None:
+        return 0.0
+    return float(np.ptp(np.diff(axis.positions)) / np.ptp(axis.positions))

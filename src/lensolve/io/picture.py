@@ -1,0 +1,77 @@
+"""PNG, JPEG and BMP. Values are taken as stored, with no gamma curve undone."""
+
+import warnings
+from pathlib import Path
+
+import imageio.v3 as iio
+import numpy as np
+
+from .._typing import Array
+from . import tiff
+from .dataset import Dataset
+from .paths import beside, layer_files
+
+
+def read(path: Path, part: str | None) -> Dataset:
+    if part is not None:
+        raise ValueError(f"a picture holds one array, so there is no part {part!r} to pick")
+    if _is_deep_colour_png(path):
+        raise ValueError("a 16-bit PNG with colour or alpha would be read as 8-bit; use TIFF")
+    facts = iio.immeta(path, index=0, plugin="pillow", exclude_applied=False)
+    mode = {"P": "RGBA", "PA": "RGBA", "CMYK": "RGB"}.get(facts["mode"])
+    values = iio.imread(path, index=0, plugin="pillow", mode=mode)
+    values = _upright(values, facts.get("Orientation", 1))
+    depth = 8 * values.itemsize
+    if values.ndim == 3 and values.shape[-1] in (2, 4):
+        values, clear = values[..., :-1], values[..., -1:] == 0
+        if clear.any():
+            values = np.where(clear, np.float32("nan"), values)
+    if values.ndim == 3 and values.shape[-1] == 1:
+        values = values[..., 0]
+    return Dataset.plain(values, "YXS"[: values.ndim], depth=depth)
+
+
+def _is_deep_colour_png(path: Path) -> bool:
+    with path.open("rb") as file:
+        start = file.read(26)
+    return start[12:16] == b"IHDR" and start[24] == 16 and start[25] != 0
+
+
+def _upright(values: Array, orientation: int) -> Array:
+    """Turn a photograph as its EXIF orientation tells viewers to."""
+    if orientation in (5, 6, 7, 8):
+        values = values.swapaxes(0, 1)
+    mirrored = {2: (1,), 3: (0, 1), 4: (0,), 6: (1,), 7: (0, 1), 8: (0,)}
+    return np.flip(values, mirrored.get(orientation, ()))
+
+
+def _floats(path: Path) -> Path:
+    return beside(path, ".float", ".tif")
+
+
+def companions(path: Path, layout: Dataset) -> list[Path]:
+    if (layout.labels, layout.depth) not in (("YX", 8), ("YX", 16), ("YXS", 8)):
+        raise ValueError(
+            f"{path}: PNG holds only whole numbers, so it is written only for data read from a "
+            "PNG, JPEG or BMP picture; use .tif"
+        )
+    return list(layer_files(_floats(path)).values())
+
+
+def write(path: Path, layers: dict[str, Array], layout: Dataset) -> None:
+    """A picture to look at, in the input's units and depth, and the exact values beside it."""
+    tiff.write(_floats(path), layers, layout)
+    dtype = np.dtype(f"uint{layout.depth}")
+    rounded = np.rint(np.nan_to_num(layers["estimate"]))
+    shown = rounded.clip(0, np.iinfo(dtype).max)
+    if clipped := np.count_nonzero(shown != rounded):
+        warnings.warn(
+            f"{clipped} values lie outside the range of {path.name} and are clipped there; "
+            f"{_floats(path).name} has them all",
+            stacklevel=2,
+        )
+    iio.imwrite(path, shown.astype(dtype), plugin="pillow", extension=".png")
+
+
+def read_layers(path: Path) -> dict[str, Array]:
+    return tiff.read_layers(_floats(path))

@@ -1,0 +1,119 @@
+"""Stored results: the arrays in any format, and a versioned record in NAME.json."""
+
+import json
+import math
+from dataclasses import dataclass
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from .. import __version__
+from .._typing import Array
+from .dataset import Dataset, Restoration, blurred_axes, layout_of, on_host
+from .formats import output_format
+from .paths import beside, check_writable, staged
+
+#: Raised when a stored result changes meaning; `load_result` must keep opening every earlier one.
+FORMAT_VERSION = 1
+
+
+@dataclass(frozen=True, eq=False)
+class StoredResult:
+    """A result read back. Arrays that were not stored are None."""
+
+    record: dict[str, Any]
+    estimate: Array
+    std: Array | None = None
+    data: Array | None = None
+    fitted: Array | None = None
+    residuals: Array | None = None
+
+
+def record_path(path: Path) -> Path:
+    return beside(path, suffix=".json")
+
+
+def output_files(path: Path, layout: Dataset) -> list[Path]:
+    """Every file that saving to `path` may write, the record last."""
+    return [path, *output_format(path).companions(path, layout), record_path(path)]
+
+
+def to_json(record: Any) -> str:
+    """Strict JSON, which has no NaN or infinity: they become null."""
+    return json.dumps(_plain(record), indent=2, allow_nan=False) + "\n"
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, np.ndarray | np.generic):
+        value = value.tolist()
+    if isinstance(value, dict):
+        return {key: _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def save_result(
+    result: Restoration,
+    path: str | PathLike[str],
+    source: Dataset | None = None,
+    overwrite: bool = False,
+    with_std: bool = True,
+    notes: dict[str, Any] | None = None,
+) -> list[Path]:
+    """Write `result` in the format of the suffix, on the coordinates of `source`.
+
+    `notes` are added to the record. Returns the files that hold the result.
+    """
+    path = Path(path)
+    layout = layout_of(result, source)
+    *arrays, record_file = files = output_files(path, layout)
+    check_writable(arrays, overwrite)  # before the error map, which is slow
+
+    layers = {"estimate": layout.values}
+    if with_std:
+        layers["std"] = on_host(result.std)
+    if result.data.shape == layout.values.shape:  # not so under a rectangular forward map
+        layers |= {name: on_host(getattr(result, name)) for name in ("data", "fitted", "residuals")}
+    header = {
+        "format_version": FORMAT_VERSION,
+        "lensolve_version": __version__,
+        "stored": {
+            "shape": layout.values.shape,
+            "dtype": layout.values.dtype.name,
+            "labels": layout.labels,
+            "blurred_axes": blurred_axes(result),
+        },
+    }
+    record = to_json(header | result.record() | (notes or {}) | header).encode()
+
+    # One result saved as NAME.fits and NAME.tif shares its record.
+    shared = not overwrite and record_file.is_file() and record_file.read_bytes() == record
+    with staged(arrays if shared else files, overwrite) as scratch:
+        output_format(path).write(scratch / path.name, layers, layout)
+        (scratch / record_file.name).write_bytes(record)
+    return [file for file in files if file.exists()]
+
+
+def load_result(path: str | PathLike[str]) -> StoredResult:
+    """Read back what `save_result` wrote to `path`, in this release or an earlier one."""
+    path = Path(path)
+    record = json.loads(record_path(path).read_bytes())
+    version = record.get("format_version") if isinstance(record, dict) else None
+    if not isinstance(version, int):
+        raise ValueError(f"{record_path(path)} is not the record of a lensolve result")
+    if version > FORMAT_VERSION:
+        raise ValueError(
+            f"{path} has format version {version}, and this lensolve reads up to "
+            f"{FORMAT_VERSION}; upgrade lensolve"
+        )
+    if not path.is_file():
+        raise FileNotFoundError(f"{path}: no such file")
+    stored = record["stored"]
+    layers = {
+        name: np.asarray(values, dtype=stored["dtype"]).reshape(stored["shape"])
+        for name, values in output_format(path).read_layers(path).items()
+    }
+    return StoredResult(record, **layers)

@@ -1,0 +1,176 @@
+"""Text columns: which is the axis, which the signal and which its deviation."""
+
+import csv
+import re
+from pathlib import Path
+
+import numpy as np
+
+from .._typing import Array
+from .dataset import Axis, Dataset
+from .table import Table, parse
+
+_DEVIATION = re.compile(
+    r"err|sigma|σ|±|\+/?-|uncert|deviation|fehler|(?<![a-z])(std?|stde?v|s\.?d|sem|sig|unc|d[yi])(?![a-z])"
+    r"|^[es]$",
+    re.IGNORECASE,
+)
+_CHOOSE = "choose with --columns X,Y or X,Y,SIGMA, or as in FILE[1,2]"
+
+
+def read(path: Path, part: str | None) -> Dataset:
+    table = parse(path.read_text(encoding="utf-8-sig", errors="replace"))
+    if part == "all" or (part is None and len(table.lines) == 1 and not table.names):
+        image = np.column_stack(list(table.columns.values()))
+        return Dataset.plain(image[0] if len(image) == 1 else image)
+    x, y, sigma = _guess_roles(table) if part is None else _given_roles(table, part)
+    return Dataset(
+        table.columns[y],
+        (Axis("X") if x is None else _axis(table, x),),
+        sigma=None if sigma is None else table.columns[sigma],
+        unit=table.names.get(y, ""),
+    )
+
+
+def _listing(table: Table) -> str:
+    return ", ".join(f"{i + 1} {table.names.get(i, '')}".strip() for i in list(table.columns)[:9])
+
+
+def _given_roles(table: Table, part: str) -> tuple[int | None, int, int | None]:
+    known = {str(i + 1): i for i in table.columns}
+    known |= {name.casefold(): i for i, name in table.names.items()}
+    wanted = [word.strip().casefold() for word in part.split(",")]
+    if len(wanted) > 3 or not set(wanted) <= set(known):
+        raise ValueError(
+            f"{part!r} is not Y, X,Y or X,Y,SIGMA among its columns: {_listing(table)}"
+        )
+    chosen = [known[word] for word in wanted]
+    if len(chosen) == 1:
+        return None, chosen[0], None
+    return chosen[0], chosen[1], chosen[2] if len(chosen) == 3 else None
+
+
+def _guess_roles(table: Table) -> tuple[int | None, int, int | None]:
+    """Axis, signal and deviation: by heading where there are headings, else in that order."""
+    places = list(table.columns)
+    errors = [i for i in places if _DEVIATION.search(table.names.get(i, ""))]
+    if len(errors) == len(places):
+        errors = []
+    rest = [i for i in places if i not in errors]
+    even = [i for i in rest if even_step(table.columns[i])]
+    if not table.names and len(places) == 3 and places[1] not in even:
+        return places[0], places[1], places[2]
+    if len(rest) == 1 and len(errors) < 2:
+        _check_lone_signal(table, rest[0], is_even=bool(even))
+        return None, rest[0], errors[0] if errors else None
+    if not table.names and len(places) == 2 or even == rest:
+        even = rest[:1]
+
+    # Of a channel number and a time, the later is the more telling.
+    x = even[-1] if even else rest[0]
+    signals = [i for i in rest if i != x and i not in even]
+    if len(signals) > 1 and len(errors) == 1:
+        signals = [i for i in signals if i == errors[0] - 1]
+    if len(signals) != 1 or len(errors) > 1 or (not table.names and len(places) > 2):
+        raise ValueError(
+            f"cannot tell which of the columns ({_listing(table)}) is the signal; {_CHOOSE}, "
+            "or FILE[all] for an image"
+        )
+    return x, signals[0], errors[0] if errors else None
+
+
+def _check_lone_signal(table: Table, place: int, is_even: bool) -> None:
+    """Refuse a table that has one column of numbers only because another could not be read."""
+    row = table.first_row
+    if is_even and len(row.cells) > 1:
+        raise ValueError(f"{row} and those below have an axis, but no numbers for a signal")
+    if any(re.search(r"\d", cell) for cell in row.cells[:place]):
+        raise ValueError(
+            f"{row} starts with text, whose spacing cannot be checked; if the rows are evenly "
+            f"spaced, pass --columns {place + 1}"
+        )
+
+
+def _axis(table: Table, place: int) -> Axis:
+    positions = table.columns[place]
+    name = table.names.get(place) or "x"
+    if not np.isfinite(positions).all():
+        line = table.lines[np.argmin(np.isfinite(positions))]
+        raise ValueError(f"line {line} has no finite value in the axis column {name!r}; fill it in")
+    step = even_step(positions)
+    if step is None and len(positions) > 1:
+        steps = np.diff(positions)
+        usual = np.median(steps)
+        worst = np.argmax(abs(steps - usual))
+        if steps.min() > 0 or steps.max() < 0:
+            cure = "resample data and PSF to one even grid, or write nan for missing samples"
+        else:
+            cure = f"if it is no axis, {_CHOOSE}; a lone column with decimal commas needs a heading"
+        raise ValueError(
+            f"the axis column {name!r} is uneven, so rows are not pixels: it steps by "
+            f"{steps[worst]:.6g} at line {table.lines[worst + 1]}, but typically by "
+            f"{usual:.6g}; {cure}"
+        )
+    return Axis("X", step, name=name, positions=positions)
+
+
+def even_step(positions: Array) -> float | None:
+    """The step of `positions`, if they are evenly spaced but for the rounding of their digits."""
+    if len(positions) < 2 or not np.isfinite(positions).all():
+        return None
+    index = np.arange(len(positions)) - (len(positions) - 1) / 2
+    centred = positions - positions.mean()
+    step = float(index @ centred / (index @ index))
+    if step == 0:
+        return None
+    miss = abs(centred - step * index).max()
+    if miss <= 0.02 * abs(step):
+        return step
+    # Digits coarser than half a step could not be told from a missing row.
+    digit = _last_digit(positions)
+    return step if miss <= 0.75 * digit and digit <= 0.5 * abs(step) else None
+
+
+def _last_digit(positions: Array) -> float:
+    """The place value of the last digit written in the largest positions, where it is coarsest."""
+    sizes = np.sort(abs(positions))
+    decade = 10.0 ** np.floor(np.log10(sizes[-1]))
+    largest = sizes[min(np.searchsorted(sizes, decade), max(len(sizes) - 4, 0)) :]
+    for digit in decade * 10.0 ** -np.arange(12):
+        if np.allclose(largest / digit, np.rint(largest / digit), rtol=0, atol=1e-3):
+            return float(digit)
+    return 0.0
+
+
+def _delimiter(path: Path) -> str:
+    return "," if path.suffix.lower() == ".csv" else "\t"
+
+
+def companions(path: Path, layout: Dataset) -> list[Path]:
+    return []
+
+
+def write(path: Path, layers: dict[str, Array], layout: Dataset) -> None:
+    """One row for each sample: its position on each axis, then the layers."""
+    shape = layout.values.shape
+    names, columns = [], []
+    for i, (axis, index) in enumerate(zip(layout.axes, np.indices(shape), strict=True)):
+        name = axis.name or ("index" if len(shape) == 1 else f"index{i}")
+        # A spreadsheet would run a heading that starts like a formula.
+        names.append("'" + name if name.startswith(("=", "+", "-", "@")) else name)
+        positions = index if axis.positions is None else axis.positions[index]
+        is_whole = (positions % 1 == 0).all() and abs(positions).max() < 2**53
+        columns.append((positions.astype(np.int64) if is_whole else positions).astype(str))
+    columns += [values.astype(str) for values in layers.values()]
+    with path.open("w", encoding="utf-8", newline="") as file:
+        writer = csv.writer(file, delimiter=_delimiter(path), lineterminator="\n")
+        writer.writerow([*names, *layers])
+        writer.writerows(zip(*(column.ravel().tolist() for column in columns), strict=True))
+
+
+def read_layers(path: Path) -> dict[str, Array]:
+    with path.open(encoding="utf-8", newline="") as file:
+        names = next(csv.reader(file, delimiter=_delimiter(path)))
+        columns = np.loadtxt(file, delimiter=_delimiter(path), ndmin=2).T
+    first = len(names) - 1 - names[::-1].index("estimate")  # an axis may have any name
+    return dict(zip(names[first:], columns[first:], strict=True))
