@@ -69,7 +69,6 @@ def run(
     data: tuple[str, ...],
     output: str,
     suffix: str | None,
-    std: bool,
     report: str | None,
     progress: bool | None,
     overwrite: bool,
@@ -80,7 +79,7 @@ def run(
     from .running import plan, run_all
 
     progress = sys.stderr.isatty() if progress is None else progress
-    tasks = plan(data, output, suffix, report, settings, std, overwrite, progress)
+    tasks = plan(data, output, suffix, report, settings, overwrite, progress)
     return run_all(tasks, as_json)
 
 

@@ -19,7 +19,12 @@ def _cells(size: int, rng: np.random.Generator) -> Array:
     """Photons from a few cells, each with a bright membrane and vesicles, on a faint glow."""
     y, x = np.indices((size, size)) / size
     scene = np.full((size, size), 20.0)
-    for row, column, radius in ((0.3, 0.28, 0.2), (0.7, 0.64, 0.25), (0.18, 0.8, 0.13), (0.9, 0.1, 0.17)):
+    for row, column, radius in (
+        (0.3, 0.28, 0.2),
+        (0.7, 0.64, 0.25),
+        (0.18, 0.8, 0.13),
+        (0.9, 0.1, 0.17),
+    ):
         distance = np.hypot(y - row, x - column)
         scene += 120 * (distance < radius) + 700 * np.exp(-(((distance - radius) * size) ** 2) / 3)
         for dy, dx in rng.uniform(-0.6 * radius, 0.6 * radius, (int(60 * radius), 2)):

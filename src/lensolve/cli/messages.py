@@ -12,7 +12,9 @@ _KEYWORD = re.compile(
     r"""`?\b(axes|origin|boundary|bounds|saturation|sharpness|rtol|workers|background|exposure)"""
     r"""=(\([-\w., ]*\)|"\w+"|'\w+'|[-+\w]+(?:\.\d+)?)`?"""
 )
-_LAW = re.compile(r"\b(?:ls\.|lensolve\.)?(?:noise\.)?(PoissonGaussian|HighCount|LogNormal)\b(\(\))?")
+_LAW = re.compile(
+    r"\b(?:ls\.|lensolve\.)?(?:noise\.)?(PoissonGaussian|HighCount|LogNormal)\b(\(\))?"
+)
 
 
 def one_line(message: object) -> str:

@@ -127,7 +127,9 @@ _PROBLEM = (
     click.option("--workers", type=click.IntRange(1), metavar="N", help="Threads. Default: all."),
     click.option("--rng", "--seed", type=click.IntRange(0), metavar="SEED", help="A random seed."),
     click.option("--hdu", metavar="NUMBER|NAME", help="The HDU of FITS data."),
-    click.option("--columns", metavar="X,Y[,SIGMA]", help="Columns of text data, by name or from 1."),
+    click.option(
+        "--columns", metavar="X,Y[,SIGMA]", help="Columns of text data, by name or from 1."
+    ),
     click.option("--ignore-steps", is_flag=True, help="Use a PSF whose file gives another step."),
 )
 

@@ -30,7 +30,6 @@ class Task:
     output: Path
     report: Path | None
     settings: dict[str, Any]
-    with_std: bool
     overwrite: bool
     progress: bool
     #: The files that the whole run reads, which no task may write.
@@ -54,7 +53,6 @@ def plan(
     suffix: str | None,
     report: str | None,
     settings: dict[str, Any],
-    with_std: bool,
     overwrite: bool,
     progress: bool,
 ) -> list[Task]:
@@ -70,7 +68,7 @@ def plan(
         for path in outputs
     ]
     return [
-        Task(spec, path, picture, settings, with_std, overwrite, progress, inputs)
+        Task(spec, path, picture, settings, overwrite, progress, inputs)
         for spec, path, picture in zip(data, outputs, reports, strict=True)
     ]
 
@@ -98,15 +96,16 @@ def _outputs(sources: list[Path], output: str, suffix: str | None) -> list[Path]
 
 def restore(task: Task) -> Outcome:
     """Read, solve and write. A refusal is an outcome, so that it stops no other task."""
+    with_std = task.settings["std"]
     try:
         job = load_job(task.data, task.settings)
         _check_files(task, job)
         result = ls.deconvolve(job.data.values, job.psf, progress=task.progress, **job.keywords)
         files = io.save_result(
-            result, task.output, job.data, task.overwrite, task.with_std, job.notes
+            result, task.output, job.data, task.overwrite, with_std, job.notes
         )
         if task.report:
-            save_report(result, task.report, job.data, task.overwrite, task.with_std)
+            save_report(result, task.report, job.data, task.overwrite, with_std)
             files.append(task.report)
     except REFUSALS as error:
         return Outcome(task.data, "failed", one_line(error))
@@ -136,7 +135,9 @@ def _check_files(task: Task, job: Job) -> None:
 
 def _is_same_command(record: Path, job: Job) -> bool:
     try:
-        return json.loads(record.read_bytes())["command"] == json.loads(to_json(job.notes))["command"]
+        return (
+            json.loads(record.read_bytes())["command"] == json.loads(to_json(job.notes))["command"]
+        )
     except (OSError, ValueError, LookupError, TypeError):
         return False
 

@@ -132,5 +132,3 @@ def _decimal_mark(body: list[Row], cells: dict[int, list[str]], delimiter: str) 
                 "thousands; save without thousands separators, or with another number of decimals"
             )
     return mark
-
-

@@ -84,7 +84,7 @@ def _axis(header: Any, number: int, shape: tuple[int, ...]) -> Axis:
     else:
         label = UNKNOWN
 
-    if f"CD{number}_{number}" in header or f"CD1_{number}" in header:
+    if any(f"CD{n}_{number}" in header for n in numbers):
         column = [float(header.get(f"CD{n}_{number}", 0)) for n in numbers]
     elif f"CDELT{number}" in header:
         column = [

@@ -23,11 +23,15 @@ def match_psf(
     shape = data.values.shape
     frames = [i for i in range(len(shape)) if i not in axes]
     extra = psf.values.ndim - len(axes)
+    if extra <= 0 and psf.labels.endswith("S") and "S" not in data.labels:
+        raise ValueError(f"{psf.path}: the PSF is in colour, but the data are not; save it as grey")
     if not 0 <= extra <= len(frames):
         return psf.values  # `deconvolve` explains the mismatch
     own = [i for i, label in enumerate(psf.labels) if label in BATCH_LABELS]
     if len(own) != extra:
-        own = frames if extra == len(frames) else list(range(extra))
+        # Unnamed, its slices lie where the data's frames do, or else come first.
+        is_alike = extra == len(frames) and all(psf.values.shape[i] == shape[i] for i in frames)
+        own = frames if is_alike else list(range(extra))
     blurred = [i for i in range(psf.values.ndim) if i not in own]
 
     values = psf.values
@@ -42,14 +46,11 @@ def match_psf(
     places = dict(zip(blurred, sorted(axes), strict=True))
     for i in own:
         fits = [j for j in frames if shape[j] == values.shape[i] and j not in places.values()]
-        if len(fits) > 1:
-            label = psf.labels[i] if psf.labels[i] in BATCH_LABELS else "C"
-            alike = [j for j in fits if (data.labels[j] == "T") == (label == "T")]
-            fits = alike[:1] if extra == len(frames) else alike
-            fits = fits or ([i] if extra == len(frames) else [])
-        if len(fits) != 1:
+        # Among axes of one length, time goes with time and anything else with channels.
+        fits.sort(key=lambda j: (data.labels[j] == "T") != (psf.labels[i] == "T"))
+        if not fits:
             raise ValueError(
-                f"{psf.path}: a PSF of shape {values.shape} has not one slice for each channel or "
+                f"{psf.path}: a PSF of shape {values.shape} does not have one slice for each channel or "
                 f"frame of data {shape} ({data.labels}); to blur along every axis, pass "
                 f"axes={tuple(range(len(shape)))}"
             )

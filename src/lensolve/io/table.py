@@ -119,7 +119,11 @@ def _names(header: list[Row], places: list[int], width: int, delimiter: str) -> 
     found: list[list[str]] = []
     for row in [row for row in header if row.text.strip("-= \t")][-2:]:
         text = row.text.lstrip("#%!/")
-        spellings = [split_cells(text, delimiter), re.split(r"\s{2,}|\t", text.strip()), text.split()]
+        spellings = [
+            split_cells(text, delimiter),
+            re.split(r"\s{2,}|\t", text.strip()),
+            text.split(),
+        ]
         if delimiter == " ":  # a unit stays with its name
             spellings.append(re.split(r"\s+(?![(\[\s])", text.strip()))
         cells = next((c for c in spellings if len(c) >= width and not any(c[width:])), None)

@@ -120,12 +120,13 @@ def companions(path: Path, layout: Dataset) -> list[Path]:
 def write(path: Path, layers: dict[str, Array], layout: Dataset) -> None:
     options = _flavour(path, layout)
     colour = layout.labels.endswith("YXS") and layout.values.shape[-1] == 3
+    photometric = "rgb" if colour else "minisblack" if layout.values.ndim > 1 else None
     for name, target in layer_files(path).items():
         if name in layers:
             tifffile.imwrite(
                 target,
                 layers[name],
-                photometric="rgb" if colour else "minisblack",
+                photometric=photometric,
                 planarconfig="contig" if layout.labels.endswith("YXS") else None,
                 **options,
             )
