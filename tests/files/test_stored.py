@@ -73,7 +73,9 @@ def test_fits_keeps_the_sky_and_drops_the_scaling(tmp_path, make_result):
         assert "CHECKSUM" not in hdus[0].header
         for hdu in (hdus[0], hdus["STD"]):
             assert hdu.header["BUNIT"] == "adu"
-            assert_allclose(WCS(hdu.header).all_pix2world(2, 3, 0), WCS(header).all_pix2world(2, 3, 0))
+            assert_allclose(
+                WCS(hdu.header).all_pix2world(2, 3, 0), WCS(header).all_pix2world(2, 3, 0)
+            )
 
 
 @pytest.mark.parametrize("name", ["out.tif", "out.ome.tif", "out.fits"])
@@ -81,7 +83,9 @@ def test_hyperstack_keeps_axes_and_voxel_size(tmp_path, make_result, name):
     shape = (2, 4, 3, 6, 7)
     metadata = {"axes": "TZCYX", "unit": "micron", "spacing": 0.5, "finterval": 2}
     values = np.zeros(shape, np.uint8)
-    tifffile.imwrite(tmp_path / "in.tif", values, imagej=True, resolution=(10, 5), metadata=metadata)
+    tifffile.imwrite(
+        tmp_path / "in.tif", values, imagej=True, resolution=(10, 5), metadata=metadata
+    )
     source = io.read(tmp_path / "in.tif")
     io.save_result(make_result(shape, axes=(1, 3, 4)), tmp_path / name, source)
     output = io.read(tmp_path / name)

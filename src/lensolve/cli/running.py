@@ -101,9 +101,7 @@ def restore(task: Task) -> Outcome:
         job = load_job(task.data, task.settings)
         _check_files(task, job)
         result = ls.deconvolve(job.data.values, job.psf, progress=task.progress, **job.keywords)
-        files = io.save_result(
-            result, task.output, job.data, task.overwrite, with_std, job.notes
-        )
+        files = io.save_result(result, task.output, job.data, task.overwrite, with_std, job.notes)
         if task.report:
             save_report(result, task.report, job.data, task.overwrite, with_std)
             files.append(task.report)
