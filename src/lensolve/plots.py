@@ -15,7 +15,7 @@ from ._typing import Array
 from .io.dataset import Axis, Dataset, Restoration, blurred_axes, layout_of, on_host
 
 _MOST_FRAMES = {1: 4, 2: 5, 3: 1}
-_RESIDUAL_RANGE = 4.0
+_COLOURS = {"data": "magma", "estimate": "magma", "std": "cividis", "residuals": "RdBu_r"}
 _MASKED = "#5fa8a0"
 
 
@@ -73,10 +73,10 @@ def _linear_width(values: Array) -> float | None:
     finite = values[np.isfinite(values)]
     if finite.size == 0:
         return None
-    low, middle, high, peak = np.percentile(finite, (10, 50, 90, 100))
+    low, middle, upper, high, peak = np.percentile(finite, (10, 50, 70, 90, 100))
     if peak <= 0 or peak - middle <= 15 * (high - low) or abs(middle) > peak / 10:
         return None
-    return float(max(high - low, abs(middle), peak * 1e-3))
+    return float(max(2 * (upper - middle), abs(middle), peak * 2e-3))
 
 
 def _curve_page(frames: dict[str, dict[str, Array]], axis: Axis, unit: str) -> Figure:
@@ -122,6 +122,8 @@ def _plain_ticks(axis: Any, linear_width: float) -> None:
     """Ticks on an asinh scale: zero and powers of ten, leaving out those that would crowd it."""
     low, high = axis.get_view_interval()
     powers = 10.0 ** np.arange(np.ceil(np.log10(linear_width / 2)), np.log10(max(high, -low)))
+    if len(powers) < 3:
+        powers = np.outer(powers, (1, 3)).ravel()
     ticks = [tick for tick in (*-powers[::-1], 0, *powers) if low <= tick <= high]
     axis.set_ticks(ticks, [f"{tick:g}" for tick in ticks])
     axis.set_minor_locator(NullLocator())
@@ -138,6 +140,7 @@ class _Plane:
     layers: dict[str, Array]
     #: The height of a sample over its width.
     aspect: float
+    norms: dict[str, Normalize]
 
 
 def _planes(name: str, layers: dict[str, Array], grid: list[Axis]) -> list[_Plane]:
@@ -146,22 +149,22 @@ def _planes(name: str, layers: dict[str, Array], grid: list[Axis]) -> list[_Plan
         return abs((rows.step or 1) / (columns.step or 1)) if is_known else 1.0
 
     if len(grid) == 2:
-        return [_Plane(name, layers, aspect(*grid))]
+        return [_Plane(name, layers, aspect(*grid), _norms([layers]))]
     estimate = layers["estimate"]
     peak = np.unravel_index(np.argmax(np.nan_to_num(estimate, nan=-np.inf)), estimate.shape)
+    cuts = [{key: values.take(peak[i], i) for key, values in layers.items()} for i in range(3)]
+    norms = _norms(cuts)
     return [
         _Plane(
-            f"{name} {'zyx'[i]} = {peak[i]}".strip(),
-            {key: values.take(peak[i], i) for key, values in layers.items()},
-            aspect(*grid[:i], *grid[i + 1 :]),
+            f"{name} {'zyx'[i]} = {peak[i]}".strip(), cut, aspect(*grid[:i], *grid[i + 1 :]), norms
         )
-        for i in range(3)
+        for i, cut in enumerate(cuts)
     ]
 
 
 def _image_page(frames: dict[str, dict[str, Array]], grid: list[Axis], layout: Dataset) -> Figure:
     planes = [plane for name, layers in frames.items() for plane in _planes(name, layers, grid)]
-    names = [name for name in ("data", "estimate", "std", "residuals") if name in planes[0].layers]
+    names = [name for name in _COLOURS if name in planes[0].layers]
     shapes = [np.divide(*plane.layers["data"].shape) * plane.aspect for plane in planes]
     heights = np.clip(shapes, 0.3, 1.6)
     figure = _figure(3.9 * len(names), 3.0 * heights.sum() + 0.25 * len(planes) + 0.7)
@@ -169,20 +172,12 @@ def _image_page(frames: dict[str, dict[str, Array]], grid: list[Axis], layout: D
     unit = f" ({layout.unit})" if layout.unit else ""
     titles = {"std": f"standard deviation{unit}", "residuals": "residuals (σ)"}
     for row, plane, shape, height in zip(panels, planes, shapes, heights, strict=True):
-        # Data and estimate share a scale, so that what sharpening did can be read off.
-        shared = np.stack([plane.layers["data"], plane.layers["estimate"]])
         for panel, name in zip(row, names, strict=True):
-            values = plane.layers[name]
-            if name == "residuals":
-                norm, colours = Normalize(-_RESIDUAL_RANGE, _RESIDUAL_RANGE), "RdBu_r"
-            else:
-                norm, colours = (
-                    (_norm(values), "cividis") if name == "std" else (_norm(shared), "magma")
-                )
+            norm = plane.norms[name]
             image = panel.imshow(
-                values,
+                plane.layers[name],
                 norm=norm,
-                cmap=colormaps[colours].with_extremes(bad=_MASKED),
+                cmap=colormaps[_COLOURS[name]].with_extremes(bad=_MASKED),
                 aspect=plane.aspect * height / shape,
                 origin="upper" if layout.header is None else "lower",  # as FITS viewers do
             )
@@ -200,8 +195,17 @@ def _image_page(frames: dict[str, dict[str, Array]], grid: list[Axis], layout: D
     return figure
 
 
-def _norm(values: Array) -> Normalize:
-    finite = values[np.isfinite(values)]
+def _norms(planes: list[dict[str, Array]]) -> dict[str, Normalize]:
+    """Data and estimate share a scale, so that what sharpening did can be read off."""
+    shared = _norm([plane[name] for plane in planes for name in ("data", "estimate")])
+    norms = {"data": shared, "estimate": shared, "residuals": Normalize(-4, 4)}
+    if "std" in planes[0]:
+        norms["std"] = _norm([plane["std"] for plane in planes])
+    return norms
+
+
+def _norm(planes: list[Array]) -> Normalize:
+    finite = np.concatenate([values[np.isfinite(values)] for values in planes])
     if finite.size == 0:
         return Normalize(0, 1)
     low, high = float(np.percentile(finite, 0.1)), float(finite.max())

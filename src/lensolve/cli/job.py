@@ -72,6 +72,8 @@ def load_job(spec: str, settings: dict[str, Any]) -> Job:
             keywords[name] = _value(name, settings[name], data, axes)
     if settings["mask"] is not None:
         keywords["mask"] = _map(settings["mask"], data, axes) != 0
+    if settings["valid"] is not None:
+        keywords["mask"] = keywords.get("mask", False) | _outside(settings["valid"], data, axes)
     if settings["prior"] is not None:
         name, arguments = settings["prior"]
         keywords["prior"] = getattr(ls.priors, PRIORS[name])(*arguments)
@@ -135,6 +137,15 @@ def _psf(spec: str, data: io.Dataset, axes: tuple[int, ...], check_steps: bool) 
 
 def _map(spec: str, data: io.Dataset, axes: tuple[int, ...]) -> Array:
     return io.match_map(_read_beside(spec, len(axes)), data, axes)
+
+
+def _outside(ranges: tuple[Any, ...], data: io.Dataset, axes: tuple[int, ...]) -> Array:
+    if len(ranges) != len(axes):
+        raise ValueError(f"--valid takes {len(axes)} range(s), one for each blurred axis")
+    inside = dict(zip(axes, ranges, strict=True))
+    mask = np.ones(data.values.shape, bool)
+    mask[tuple(slice(*inside.get(i, (None,))) for i in range(mask.ndim))] = False
+    return mask
 
 
 def _value(name: str, spec: str, data: io.Dataset, axes: tuple[int, ...]) -> float | Array:

@@ -54,6 +54,13 @@ def _bounds(text: str) -> tuple[float | None, float | None]:
     return low, high
 
 
+def _ranges(text: str) -> tuple[tuple[int | None, int | None], ...]:
+    ends = [
+        [int(end) if end.strip() else None for end in one.split(":")] for one in text.split(",")
+    ]
+    return tuple((start, stop) for start, stop in ends)
+
+
 def _saturation(text: str) -> float:
     return float("inf" if text == "none" else text)
 
@@ -104,6 +111,12 @@ _PROBLEM = (
     click.option("--background", metavar="VALUE", help="Expected signal that is not the scene's."),
     click.option("--exposure", metavar="VALUE", help="Multiplies the blurred scene."),
     click.option("--mask", metavar="FILE", help="Non-zero where a sample is bad."),
+    click.option(
+        "--valid",
+        metavar="START:STOP",
+        callback=_parser("a range of indices such as 200:3900, or one for each axis", _ranges),
+        help="Mask all but these indices, counted from 0; one range for each blurred axis.",
+    ),
     click.option(
         "--saturation",
         metavar="LEVEL",

@@ -50,9 +50,9 @@ def match_psf(
         fits.sort(key=lambda j: (data.labels[j] == "T") != (psf.labels[i] == "T"))
         if not fits:
             raise ValueError(
-                f"{psf.path}: a PSF of shape {values.shape} does not have one slice for each channel or "
-                f"frame of data {shape} ({data.labels}); to blur along every axis, pass "
-                f"axes={tuple(range(len(shape)))}"
+                f"{psf.path}: a PSF of shape {values.shape} does not have one slice for each "
+                f"channel or frame of data {shape} ({data.labels}); to blur along every axis, "
+                f"pass axes={tuple(range(len(shape)))}"
             )
         places[i] = fits[0]
     values = values.reshape(values.shape + (1,) * (len(shape) - values.ndim))
