@@ -132,6 +132,7 @@ def test_psf_shapes_and_text_images():
         "gaussian:2": ls.psf.gaussian((2, 2)),
         "gaussian:2,1": ls.psf.gaussian((2, 1)),
         "moffat:3,4": ls.psf.moffat(3, 4),
+        "motion:5,30": ls.psf.motion(5, 30),
         "airy:2": ls.psf.airy(2),
         "disk:2": ls.psf.disk(2),
     }.items():

@@ -75,7 +75,7 @@ def run(
     as_json: bool,
     **settings: Any,
 ) -> int:
-    """Restore each DATA file, and write the estimate, its errors and the settings."""
+    """Restore each DATA file, and write the result with its errors."""
     from .running import plan, run_all
 
     progress = sys.stderr.isatty() if progress is None else progress

@@ -128,10 +128,10 @@ def _psf(spec: str, data: io.Dataset, axes: tuple[int, ...], check_steps: bool) 
     match name, sizes:
         case "gaussian", [_, *_]:
             return ls.psf.gaussian(sizes * len(axes) if len(sizes) == 1 else sizes)
-        case "moffat", [_] | [_, _]:
-            return ls.psf.moffat(*sizes, ndim=min(len(axes), 2))
-        case "airy" | "disk", [radius]:
-            return getattr(ls.psf, name)(radius, ndim=min(len(axes), 2))
+        case ("moffat", [_] | [_, _]) | ("airy" | "disk", [_]):
+            return getattr(ls.psf, name)(*sizes, ndim=min(len(axes), 2))
+        case "motion", [length, angle]:
+            return ls.psf.motion(length, angle)
     raise ValueError(f"--psf {spec} is neither a file nor a shape: {PSF_SHAPES}")
 
 

@@ -9,12 +9,15 @@ import click
 REFUSALS = (ValueError, OSError, MemoryError, ModuleNotFoundError, NotImplementedError)
 
 _KEYWORD = re.compile(
-    r"""`?\b(axes|origin|boundary|bounds|saturation|sharpness|rtol|workers|background|exposure)"""
+    r"`?\b(axes|origin|boundary|bounds|saturation|sharpness|rtol|background|exposure|offset)"
     r"""=(\([-\w., ]*\)|"\w+"|'\w+'|[-+\w]+(?:\.\d+)?)`?"""
 )
-_LAW = re.compile(
-    r"\b(?:ls\.|lensolve\.)?(?:noise\.)?(PoissonGaussian|HighCount|LogNormal)\b(\(\))?"
-)
+_LAW = re.compile(r"\b(PoissonGaussian|HighCount|LogNormal)(?= )")
+_PHRASES = {
+    "overwrite=True": "--overwrite",
+    "origin may be": "--origin may be",
+    " in axes": " in --axes",
+}
 
 
 def one_line(message: object) -> str:
@@ -28,7 +31,9 @@ def one_line(message: object) -> str:
         return f"{name[1]} (--noise {re.sub(r'(?<=.)(?=[A-Z])', '-', name[1]).lower()})"
 
     text = " ".join((str(message) or type(message).__name__).split())
-    return _LAW.sub(law, _KEYWORD.sub(option, text)).replace("overwrite=True", "--overwrite")
+    for phrase, spelling in _PHRASES.items():
+        text = text.replace(phrase, spelling)
+    return _LAW.sub(law, _KEYWORD.sub(option, text))
 
 
 def complain(message: object) -> None:

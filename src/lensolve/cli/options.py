@@ -19,7 +19,9 @@ PRIORS = {
     "points": "Points",
     "hierarchical": "Hierarchical",
 }
-PSF_SHAPES = "gaussian:SIGMA[,SIGMA...], moffat:FWHM[,BETA], airy:RADIUS or disk:RADIUS"
+PSF_SHAPES = (
+    "gaussian:SIGMA[,SIGMA...], moffat:FWHM[,BETA], airy:RADIUS, disk:RADIUS or motion:LENGTH,ANGLE"
+)
 ORIGINS = ("center", "peak", "centroid")
 
 
