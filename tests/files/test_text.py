@@ -89,6 +89,10 @@ def test_lone_column_or_row(read, text):
     assert dataset.sigma is dataset.axes[0].step is None
 
 
+def test_space_between_columns_is_not_one_between_thousands(read):
+    assert_array_equal(read("1 234,5\n2 871,25\n3 102,5\n").values, [234.5, 871.25, 102.5])
+
+
 def test_two_columns_of_integers_are_not_decimals(read):
     assert_array_equal(read("Run 4\n" + rows(range(5), [3, 10, 0, 7, 2])).values, [3, 10, 0, 7, 2])
 
@@ -143,6 +147,7 @@ REFUSED = {
     "both marks": ("1;0.5\n2;0,25\n", "decimal comma"),
     "no position": (CLEAN.replace("\n0.5,", "\n,"), "line 8"),
     "no signal": (rows(X, [""] * 20), "no numbers for a signal"),
+    "no signal after tabs": (rows(X, [""] * 20, delimiter="\t"), "no numbers for a signal"),
     "clock times": (rows([f"12:00:{s:02}" for s in range(20)], Y), "--columns 2"),
     "headings only": ("time,counts\n", "no rows of numbers"),
     "empty": ("", "empty"),

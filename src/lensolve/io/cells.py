@@ -89,7 +89,9 @@ def _score(lines: list[tuple[int, str]], delimiter: str) -> float:
                 kind == "t" and bool(re.fullmatch(r"[-+.,;|\deE\s]+", cell))
                 for cell, kind in zip(row.cells, row.kinds, strict=True)
             )
-            score += (row.kinds.count("n") - 2 * broken) * (1 if row.kinds[0] == "n" else 0.1)
+            spaced = sum(" " in cell for cell in row.cells)  # 1 234,5 may be 1 and 234,5
+            worth = row.kinds.count("n") - 2 * broken - 0.2 * spaced * (delimiter == ",")
+            score += worth if row.kinds[0] == "n" else worth / 10
     return score * (0.95 if delimiter == " " else 1)  # spaces also split whatever tabs do
 
 

@@ -84,6 +84,8 @@ def save_result(
             "shape": layout.values.shape,
             "dtype": layout.values.dtype.name,
             "labels": layout.labels,
+            "steps": [axis.step for axis in layout.axes],
+            "step_units": [axis.unit for axis in layout.axes],
             "blurred_axes": blurred_axes(result),
         },
     }

@@ -82,7 +82,7 @@ def _guess_roles(table: Table) -> tuple[int | None, int, int | None]:
 def _check_lone_signal(table: Table, place: int, is_even: bool) -> None:
     """Refuse a table that has one column of numbers only because another could not be read."""
     row = table.first_row
-    if is_even and len(row.cells) > 1:
+    if is_even and (len(row.cells) > 1 or row.text.endswith("\t")):
         raise ValueError(f"{row} and those below have an axis, but no numbers for a signal")
     if any(re.search(r"\d", cell) for cell in row.cells[:place]):
         raise ValueError(
