@@ -77,7 +77,7 @@ def motion(length: float, angle: float = 0.0, shape: Size = None) -> Array:
         raise ValueError("motion takes one length and one finite angle")
     _layout("length", length, shape, 2, reach=0.5)
     direction = np.array([np.sin(np.radians(angle)), np.cos(np.radians(angle))])
-    _, shape = _layout("length", np.abs(direction) * length + 1e-3, shape, 2, 0.5, slack=0.499)
+    _, shape = _layout("length", np.abs(direction) * length + 1e-9, shape, 2, 0.5, slack=0.501)
     count = 64 * int(np.ceil(length))
     path = np.outer(((np.arange(count) + 0.5) / count - 0.5) * length, direction)
     edges = [np.arange(size + 1) - size // 2 - 0.5 for size in shape]

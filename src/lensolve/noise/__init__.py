@@ -1,6 +1,7 @@
 """Noise laws: how readings scatter about their mean."""
 
 from .additive import Additive
+from .estimation import estimate
 from .gaussian import Gaussian
 from .law import NoiseLaw
 from .likelihood import Likelihood
@@ -18,4 +19,5 @@ __all__ = [
     "NoiseLaw",
     "Poisson",
     "PoissonGaussian",
+    "estimate",
 ]

@@ -1,13 +1,16 @@
 """Additive noise of any distribution."""
 
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import numpy as np
+from scipy.optimize import minimize_scalar
 
 from .._density import Density
 from .._typing import Array
 from .law import NoiseLaw
+from .scatter import Scatter, residual_scatter
 
 
 @dataclass(frozen=True)
@@ -61,6 +64,24 @@ class Additive(NoiseLaw):
 
     def signal(self, data: Array) -> Array:
         return data - self.scale * self.density.moments[0]
+
+    def filled(self, data: Array, valid: Array, measure: Callable[[Array], Scatter]) -> Self:
+        # Tails may be too heavy for a variance, so compare with draws measured in the same way.
+        draws = self.density.draw(data.shape, np.random.default_rng(0))
+        seen, drawn = measure(data), measure(draws)
+        ratio = max(np.median(seen.power), seen.floor) / max(np.median(drawn.power), drawn.floor)
+        return replace(self, scale=np.sqrt(ratio) * seen.unit / drawn.unit)
+
+    def refitted(self, data: Array, mean: Array, valid: Array, leverage: float) -> Self:
+        residuals = (data - mean)[valid] / np.sqrt(1 - leverage)
+        scatter = residual_scatter(residuals, mean[valid], 0)
+        size = np.sqrt(max(np.median(scatter.power), scatter.floor)) * scatter.unit
+        guess = size / np.hypot(self.density.median, self.density.width)
+
+        def cost(stretch: float) -> float:
+            return self.density.cost(residuals / (guess * np.exp(stretch)))[0].mean() + stretch
+
+        return replace(self, scale=guess * np.exp(minimize_scalar(cost, bounds=(-4, 8)).x))
 
     def is_positive(self, probe: Array) -> bool:
         return False

@@ -1,8 +1,9 @@
 """Gaussian noise, independent or correlated."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from scipy.sparse.linalg import LinearOperator
@@ -12,6 +13,7 @@ from .._typing import Array
 from .covariance import Covariance
 from .law import NoiseLaw
 from .likelihood import KernelForm, Likelihood
+from .scatter import Scatter, residual_scatter
 
 
 @dataclass(frozen=True)
@@ -39,8 +41,8 @@ class Gaussian(NoiseLaw):
     def unknown(self) -> tuple[str, ...]:
         return super().unknown if self.covariance is None else ()
 
-    def require(self, shape: tuple[int, ...]) -> None:
-        super().require(shape)
+    def require(self, shape: tuple[int, ...], known: bool = True) -> None:
+        super().require(shape, known)
         if self.covariance is not None and self.covariance.shape[0] != np.prod(shape):
             raise ValueError(
                 f"the covariance has shape {self.covariance.shape}, "
@@ -105,6 +107,14 @@ class Gaussian(NoiseLaw):
     def tail_cost(self, level: Array, mean: Array) -> tuple[Array, Array]:
         z = (level - mean) / self.sigma
         return -log_ndtr(-z), -np.sqrt(2 / np.pi) / erfcx(z / np.sqrt(2)) / self.sigma
+
+    def filled(self, data: Array, valid: Array, measure: Callable[[Array], Scatter]) -> Self:
+        scatter = measure(data)
+        return replace(self, sigma=np.sqrt(scatter.constant()) * scatter.unit)
+
+    def refitted(self, data: Array, mean: Array, valid: Array, leverage: float) -> Self:
+        scatter = residual_scatter((data - mean)[valid], mean[valid], leverage)
+        return replace(self, sigma=np.sqrt(max(scatter.power.mean(), scatter.floor)) * scatter.unit)
 
     def kernel_form(self, data: Array, unit: float) -> KernelForm:
         return KernelForm("gaussian", data if unit == 1 else data / unit, unit / self.sigma)

@@ -2,6 +2,7 @@
 
 import copy
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -12,6 +13,7 @@ from scipy.special import logsumexp
 from .._kernels import device_of
 from .._typing import Array
 from .likelihood import KernelForm, Likelihood
+from .scatter import Scatter, residual_scatter
 
 _STEP = 1e-5  # of a central difference, relative; near the cube root of the rounding error
 
@@ -77,6 +79,22 @@ class NoiseLaw(ABC):
     ) -> Likelihood:
         """Bind the law to data, for a solver whose means have this `dtype` and `unit`."""
         return Likelihood(self, data, valid, saturation, unit, dtype, workers)
+
+    def refit(
+        self, data: Array, mean: Array, valid: Array | None = None, leverage: float = 0.0
+    ) -> Self:
+        """The law with its unknown parameters estimated from the residuals about `mean`.
+
+        `leverage` is the share of the degrees of freedom that fitting `mean` used up.
+        """
+        if not 0 <= leverage < 1:
+            raise ValueError(f"leverage must lie in [0, 1), not {leverage:g}")
+        if not self.unknown:
+            return self
+        data, mean = np.asarray(data, np.float64), np.asarray(mean, np.float64)
+        self.require(data.shape, known=False)
+        valid = np.isfinite(data) if valid is None else np.asarray(valid)
+        return self.refitted(data, mean.reshape(data.shape), valid, leverage)
 
     def describe(self) -> dict[str, Any]:
         """The law's name and parameters, fit for JSON. A map is given by its shape and range."""
@@ -151,6 +169,20 @@ class NoiseLaw(ABC):
         """The mean that gives one count, for laws that count; otherwise None."""
         return None
 
+    def filled(self, data: Array, valid: Array, measure: Callable[[Array], Scatter]) -> Self:
+        """The law with its unknowns read off ``measure(data)``, or off a transform's scatter."""
+        raise NotImplementedError(f"{type(self).__name__} cannot estimate {self.unknown}")
+
+    def refitted(self, data: Array, mean: Array, valid: Array, leverage: float) -> Self:
+        """What `refit` returns, once it has checked its arguments."""
+
+        def measure(values: Array) -> Scatter:
+            residuals = (values - mean)[valid]
+            pedestal = residuals.mean() if self.offset is None else 0.0
+            return residual_scatter(residuals - pedestal, mean[valid] + pedestal, leverage)
+
+        return self.filled(data, valid, measure)
+
     def kernel_form(self, data: Array, unit: float) -> KernelForm | None:
         """The arguments of a compiled misfit whose means are in units of `unit`, if any."""
         return None
@@ -173,10 +205,10 @@ class NoiseLaw(ABC):
                 vars(law)[name] = np.broadcast_to(value, where.shape)[where]
         return law
 
-    def require(self, shape: tuple[int, ...]) -> None:
-        """Raise ValueError unless every parameter is known and suits data of this shape."""
+    def require(self, shape: tuple[int, ...], known: bool = True) -> None:
+        """Raise ValueError unless every parameter suits data of this shape, and is `known`."""
         name = type(self).__name__
-        if self.unknown:
+        if known and self.unknown:
             raise ValueError(
                 f"{name} needs {' and '.join(self.unknown)} for this; give a value, "
                 "or take the law with its estimates filled in from a result's `noise`"

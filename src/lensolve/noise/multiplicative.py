@@ -1,7 +1,8 @@
 """Noise that multiplies the mean, as a noisy amplifier's gain does."""
 
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import numpy as np
 from scipy.special import log_ndtr
@@ -10,6 +11,9 @@ from .._density import Density
 from .._typing import Array
 from .law import NoiseLaw
 from .likelihood import KernelForm
+from .scatter import Scatter
+
+_LEAST_SIGMA = 1e-4
 
 
 @dataclass(frozen=True)
@@ -123,6 +127,15 @@ class LogNormal(NoiseLaw):
     def signal(self, data: Array) -> Array:
         return data / self.moments(1.0)[0]
 
+    def filled(self, data: Array, valid: Array, measure: Callable[[Array], Scatter]) -> Self:
+        scatter = measure(self._logarithm(data, valid, float(np.max(data[valid]))))
+        return replace(self, sigma=max(np.sqrt(scatter.constant()) * scatter.unit, _LEAST_SIGMA))
+
+    def refitted(self, data: Array, mean: Array, valid: Array, leverage: float) -> Self:
+        # A mean that is all but zero would otherwise decide the result alone.
+        errors = self._logarithm(data, valid, np.maximum(self.median * mean, 1e-5 * data))[valid]
+        return replace(self, sigma=max(np.sqrt(np.mean(errors**2) / (1 - leverage)), _LEAST_SIGMA))
+
     def kernel_form(self, data: Array, unit: float) -> KernelForm:
         with np.errstate(divide="ignore"):
             scale = np.where(data > 0, unit * self.median / data, np.nan)
@@ -130,6 +143,10 @@ class LogNormal(NoiseLaw):
 
     def baseline(self, data: Array) -> Array:
         return -np.log(np.sqrt(2 * np.pi) * self.sigma * data)
+
+    def _logarithm(self, data: Array, valid: Array, reference: Array) -> Array:
+        self.check(data[valid])
+        return np.log(np.divide(data, reference, out=np.ones(data.shape), where=valid))
 
     def _standardised(self, data: Array, mean: Array) -> Array:
         return np.log(data / (self.median * mean)) / self.sigma

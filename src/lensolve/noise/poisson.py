@@ -1,7 +1,8 @@
 """Photon counting, exactly and at high counts."""
 
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import numpy as np
 from scipy.special import gammainc, gammaln, hyp1f1, log_ndtr, xlogy
@@ -9,6 +10,7 @@ from scipy.special import gammainc, gammaln, hyp1f1, log_ndtr, xlogy
 from .._typing import Array
 from .law import NoiseLaw
 from .likelihood import KernelForm
+from .scatter import Scatter
 
 _ROUNDING = 1e-3  # of a count: taking off an offset may leave this much below a whole number
 _HIGH = 10  # counts
@@ -63,6 +65,12 @@ class Poisson(NoiseLaw):
 
     def photon(self) -> Array:
         return 1 / self.gain
+
+    def filled(self, data: Array, valid: Array, measure: Callable[[Array], Scatter]) -> Self:
+        gain, offset, _ = calibrate(data, measure, self.gain, self.offset, 0.0)
+        if self.offset is None:
+            offset = min(offset, float(data[valid].min()))
+        return replace(self, gain=gain, offset=offset)
 
     def kernel_form(self, data: Array, unit: float) -> KernelForm:
         counts = photons(self, data)
@@ -129,6 +137,47 @@ def photons(law: Any, data: Array) -> Array:
     if np.all(law.gain == 1) and not np.any(law.offset):
         return data
     return law.gain * (data - law.offset)
+
+
+def calibrate(
+    data: Array,
+    measure: Callable[[Array], Scatter],
+    gain: Array,
+    offset: Array,
+    read_noise: Array,
+) -> tuple[Array, Array, Array]:
+    """Fill in the Nones of ``variance = (level - offset) / gain + (read_noise / gain)²``.
+
+    Offset and read noise cannot be told apart, so if both are unknown the darkest part of the
+    data is taken to have no light. A map that is given counts by its mean.
+    """
+    scatter = measure(data if offset is None else np.subtract(data, offset, dtype=np.float64))
+    pivot = scatter.darkest if offset is None else 0.0
+    light = float(np.maximum(scatter.level - pivot, 0).mean())
+    read_variance = None if read_noise is None else float(np.mean(np.square(read_noise)))
+    mean_variance = scatter.constant()
+    if gain is not None:
+        photon = float(np.mean(1 / gain)) / scatter.unit
+    elif offset is None or read_variance is None:
+        # Noise that does not grow with the signal is that of very many photons.
+        photon = max(
+            scatter.line(pivot)[0], min(1e-3 * mean_variance / (light or 1), mean_variance**0.5)
+        )
+    elif read_variance:
+        root = np.sqrt(light**2 + 4 * read_variance * mean_variance)
+        photon = 2 * mean_variance / (light + root)
+    else:
+        photon = max(scatter.line(base=0)[0], scatter.floor)
+    base = max(scatter.line(pivot, photon)[1], scatter.floor)
+    if read_noise is None:
+        read_noise = np.sqrt(base) / photon
+    elif offset is None and read_variance is not None:
+        pivot -= base / photon - read_variance * photon
+    return (
+        1 / (photon * scatter.unit) if gain is None else gain,
+        pivot * scatter.unit if offset is None else offset,
+        read_noise,
+    )
 
 
 def log_poisson(counts: Array, rate: Array) -> Array:

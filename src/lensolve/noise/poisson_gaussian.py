@@ -1,18 +1,25 @@
 """A camera: photon counts plus Gaussian read noise."""
 
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import numpy as np
-from scipy.special import gammaln, log_ndtr, logsumexp, wrightomega
+from scipy.special import erfcx, exprel, gammaln, log_ndtr, logsumexp, wrightomega
 
 from .._kernels import Cpu
 from .._typing import Array
 from .law import NoiseLaw
 from .likelihood import KernelForm
-from .poisson import log_poisson, log_poisson_tail, photons
+from .poisson import calibrate, log_poisson, log_poisson_tail, photons
+from .scatter import Scatter
+
+#: The least read noise that is ever estimated. Under less, the density has a peak at each whole
+#: count, which a gain or an offset that is slightly off would miss.
+LEAST_READ_NOISE = 0.5
 
 _TINY = 1e-299  # the least mean that the kernel takes
+_WIDE = 200  # the variance from which the saddle point gives a tail to about 1e-6
 _REACH = 7  # deviations of read noise, beyond which a tail holds under 1e-11
 
 
@@ -59,18 +66,27 @@ class PoissonGaussian(NoiseLaw):
         return self.gain**2 / (self.gain * mean + self.read_noise**2)
 
     def tail_cost(self, level: Array, mean: Array) -> tuple[Array, Array]:
-        """Sums ``P(z) P(read noise >= level - z)`` over the counts z for which both matter."""
         y, u, s = np.broadcast_arrays(photons(self, level), self.gain * mean, self.read_noise)
         cost, slope = np.zeros(u.shape), np.zeros(u.shape)
+        wide = (s >= 1) & (y + s * s >= _WIDE)
+        cost[wide], slope[wide] = _saddle_point_tail(y[wide], u[wide], s[wide] ** 2)
         # Further above the level than this, the reading is certain to reach it.
-        uncertain = np.flatnonzero(u - y < _REACH * np.sqrt(u + s * s) + _REACH)
+        uncertain = np.flatnonzero(~wide & (u - y < _REACH * np.sqrt(u + s * s) + _REACH))
         parts = 1 + int(uncertain.size * (2 * _REACH * s.max() + 50)) // 2**18
         for index in np.array_split(uncertain, parts) if uncertain.size else ():
-            cost.flat[index], slope.flat[index] = _tail(y.flat[index], u.flat[index], s.flat[index])
+            cost.flat[index], slope.flat[index] = _summed_tail(
+                y.flat[index], u.flat[index], s.flat[index]
+            )
         return cost, self.gain * slope
 
     def photon(self) -> Array:
         return 1 / self.gain
+
+    def filled(self, data: Array, valid: Array, measure: Callable[[Array], Scatter]) -> Self:
+        gain, offset, read_noise = calibrate(data, measure, self.gain, self.offset, self.read_noise)
+        if self.read_noise is None:
+            read_noise = max(read_noise, LEAST_READ_NOISE)
+        return replace(self, read_noise=read_noise, gain=gain, offset=offset)
 
     def kernel_form(self, data: Array, unit: float) -> KernelForm:
         return KernelForm(
@@ -92,8 +108,8 @@ class PoissonGaussian(NoiseLaw):
         return terms, slope
 
 
-def _tail(y: Array, u: Array, s: Array) -> tuple[Array, Array]:
-    """``-log P(count + read noise >= y)``, and its derivative with respect to u."""
+def _summed_tail(y: Array, u: Array, s: Array) -> tuple[Array, Array]:
+    """``-log P(count + read noise >= y)`` and its derivative, summed over the counts near y."""
     if np.ptp(y) == np.ptp(s) == 0:
         y, s = y[:1], s[:1]  # the read noise's factors are then shared
     likeliest = s * s * wrightomega(np.log(u / (s * s)) + y / (s * s))
@@ -111,3 +127,29 @@ def _tail(y: Array, u: Array, s: Array) -> tuple[Array, Array]:
     next_up = np.concatenate([np.zeros_like(reaching[:, :1]), reaching[:, :-1]], axis=1)
     gained = np.exp(steps + next_up + (log_top - log_tail)[:, None]) * np.expm1(reaching - next_up)
     return -log_tail, gained.sum(axis=1)
+
+
+def _saddle_point_tail(y: Array, u: Array, variance: Array) -> tuple[Array, Array]:
+    """The same by Barndorff-Nielsen's formula, ``P = Phi(-r - log(v / r) / r)``.
+
+    With the tilt t that solves ``rate + variance t = y`` for ``rate = u exp(t)``, ``r² / 2`` is
+    the deviance and ``v² = t² (rate + variance)``. Powers of t are cancelled on paper.
+    """
+    rate = variance * wrightomega(np.log(u / variance) + y / variance)
+    tilt = np.where(rate > variance, np.log(np.maximum(rate, _TINY) / u), (y - rate) / variance)
+
+    def deviate(step: float) -> Array:
+        t, tilted = tilt + step, rate - variance * step
+        safe = np.where(np.abs(t) < 0.02, 1, t)
+        cubic = np.where(
+            np.abs(t) < 0.02,
+            1 / 6 - t * (1 / 24 - t * (1 / 120 - t * (1 / 720 - t / 5040))),
+            (safe * safe / 2 - safe - np.expm1(-safe)) / safe**3,
+        )
+        spread = variance + tilted * (1 - 2 * t * cubic)
+        skew = 2 * tilted * cubic / spread
+        return t * np.sqrt(spread) + skew / exprel(np.log1p(t * skew)) / (2 * np.sqrt(spread))
+
+    z, step = deviate(0), 1e-5
+    rise = (deviate(step) - deviate(-step)) / (2 * step) * np.exp(tilt) / (rate + variance)
+    return -log_ndtr(-z), -rise * np.sqrt(2 / np.pi) / erfcx(z / np.sqrt(2))

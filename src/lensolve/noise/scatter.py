@@ -1,0 +1,114 @@
+"""Local variances against local means: what the data say about their own noise."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy.optimize import nnls
+from scipy.special import chdtri
+
+from .._typing import Array
+
+_ROUNDS = 10
+_RARE = 1e-4  # the chance that noise alone gets a group set aside as an outlier
+
+
+@dataclass(frozen=True, eq=False)
+class Scatter:
+    """Groups of samples, each with a mean `level` and an estimate `power` of its variance.
+
+    Both are in units of `unit`, so that nothing here depends on the data's scale.
+    """
+
+    unit: float
+    level: Array
+    power: Array
+    #: The degrees of freedom of each power, and the share of them that no other group has.
+    freedom: float
+    independence: float
+    #: The least variance worth reporting, for data that show no noise at all.
+    floor: float
+    #: What was taken off each power as signal. It makes the rest less certain.
+    leak: Array = 0.0
+
+    def line(
+        self, pivot: float = 0.0, slope: float | None = None, base: float | None = None
+    ) -> tuple[float, float]:
+        """The likeliest ``variance = slope * max(level - pivot, 0) + base``, neither negative.
+
+        A value that is given is held.
+        """
+        columns = np.stack([np.maximum(self.level - pivot, 0), np.ones_like(self.level)], axis=1)
+        free = np.array([slope is None, base is None])
+        line = np.array([slope or 0.0, base or 0.0])
+        rest, least = self.power - columns @ line, self._least
+        fitted = np.full_like(self.power, max(self.power.mean(), least))
+        for _ in range(_ROUNDS):
+            line[free] = _regress(columns[:, free], rest, fitted + self.leak)
+            fitted = np.sqrt(fitted * np.maximum(columns @ line, least))
+        return float(line[0]), float(line[1])
+
+    def constant(self) -> float:
+        """The mean variance."""
+        slope, base = self.line(self.darkest)
+        return max(slope * np.maximum(self.level - self.darkest, 0).mean() + base, self.floor)
+
+    def evidence(self, better: Array, worse: Array) -> float:
+        """Chi-square for the difference between two curves of variance."""
+        spread = np.maximum(np.maximum(better, worse) + self.leak, self.floor)
+        return (
+            self.freedom * self.independence / 2 * float(np.sum(((better - worse) / spread) ** 2))
+        )
+
+    @property
+    def darkest(self) -> float:
+        return float(np.quantile(self.level, 0.01))
+
+    def cleaned(self, structure: Array, most: float) -> "Scatter":
+        """Without outliers, and without the power that grows with each group's `structure`.
+
+        At `most` that many times the structure is put down to signal.
+        """
+        columns = np.stack(
+            [np.maximum(self.level - self.darkest, 0), np.ones_like(self.level), structure], axis=1
+        )
+        limit = chdtri(self.freedom, _RARE) / self.freedom
+        least = self._least
+        fitted = np.full_like(self.power, max(np.median(self.power), least))
+        for done in range(2 * _ROUNDS):
+            # Outliers are first only capped, so that the fit can climb to the bright groups.
+            kept = (self.power < limit * fitted) | (done < 1.5 * _ROUNDS)
+            power = np.minimum(self.power, limit * fitted)[kept]
+            line = _regress(columns[kept], power, fitted[kept])
+            if line[2] > most:
+                rest = power - most * structure[kept]
+                line = np.append(_regress(columns[kept, :2], rest, fitted[kept]), most)
+            fitted = np.sqrt(fitted * np.maximum(columns @ line, least))
+        leak = line[2] * structure[kept]
+        return replace(self, level=self.level[kept], power=self.power[kept] - leak, leak=leak)
+
+    @property
+    def _least(self) -> float:
+        return max(self.floor, 1e-2 * float(np.quantile(self.power, 0.25)))
+
+
+def least_variance(values: Array) -> float:
+    """A variance too small to matter for these values, whose largest is about 1 in size."""
+    return max(1e-8 * float(values.var()), 1e-12) if np.ptp(values) else 1e-6
+
+
+def residual_scatter(residuals: Array, mean: Array, leverage: float) -> Scatter:
+    """The scatter about a fit that used up the share `leverage` of the degrees of freedom."""
+    unit = float(np.abs(mean + residuals).max()) or 1.0
+    power = (residuals / unit) ** 2 / (1 - leverage)
+    thinned = slice(None, None, 1 + mean.size // 2**17)
+    floor = least_variance((mean + residuals) / unit)
+    return Scatter(unit, mean[thinned] / unit, power[thinned], 1, 1 - leverage, floor)
+
+
+def _regress(columns: Array, values: Array, deviation: Array) -> Array:
+    """Non-negative least squares, reduced to its normal equations since columns are few."""
+    weighted = columns / deviation[:, None]
+    gram, target = weighted.T @ weighted, (values / deviation) @ weighted
+    norms = np.sqrt(gram.diagonal()) + 1e-150
+    lower = np.linalg.cholesky(gram / np.outer(norms, norms) + 1e-12 * np.eye(len(norms)))
+    return nnls(lower.T, np.linalg.solve(lower, target / norms))[0] / norms * (norms > 1e-100)
