@@ -7,6 +7,7 @@ project(
 # Each topic is a .pyx file in src/lensolve/_kernels, compiled once for each instruction set.
 topics = [
   'correlation',
+  'factors',
   'stencil',
   'likelihood',
   'vectors',

@@ -38,6 +38,10 @@ class Cpu:
         """The array of `shape` that has this half spectrum."""
         return scipy.fft.irfftn(spectrum, shape, workers=self.workers)
 
+    def transform(self, name: str, x: Array, *arguments: Any, **options: Any) -> Array:
+        """Any other transform of `scipy.fft`, by name."""
+        return getattr(scipy.fft, name)(x, *arguments, workers=self.workers, **options)
+
     def filter(
         self, x: Array, respond: Callable[[Array], object], torus: Shape, shape: Shape
     ) -> Array:
@@ -75,6 +79,27 @@ class Cpu:
         """Each sample of a grid less the mean of its neighbours."""
         compiled("stencil").laplacian(x, shape, EDGES[edge], out, self.workers)
         return out
+
+    def levinson(self, lags: Array) -> Array:
+        """``inv(T)[:, 0]`` for each definite Toeplitz T, given its ``T[:, 0]`` as a row."""
+        lags = np.roll(lags[:, ::-1], 1, axis=1)
+        parts = np.ascontiguousarray(np.stack([lags.real, lags.imag], axis=1))
+        columns = np.zeros_like(parts)
+        compiled("factors").levinson(parts, columns, self.workers)
+        return columns[:, 0] + 1j * columns[:, 1]
+
+    @staticmethod
+    def add_gram(matrix: Any, weights: Array, band: Array) -> None:
+        """Add ``B' diag(weights) B``, for sorted CSR B, to ``band[j, d] = H[j + d, j]``."""
+        starts, columns = (np.asarray(index, np.int64) for index in (matrix.indptr, matrix.indices))
+        weights = np.ascontiguousarray(weights, float)
+        compiled("factors").add_gram(starts, columns, matrix.data, weights, band)
+
+    @staticmethod
+    def invert_band(band: Array) -> Array:
+        """Overwrite a banded Cholesky factor of H with the same band of ``inv(H)``."""
+        compiled("factors").invert_band(band)
+        return band
 
     def dot(self, a: Array, b: Array) -> float:
         """``sum(a * b)``, in float64 whatever the arrays' precision."""

@@ -1,0 +1,104 @@
+"""Recurrences on Toeplitz and banded matrices, in float64."""
+
+from cython.parallel cimport prange
+from libc.stdint cimport int64_t
+
+from arrays cimport threads_for
+
+cdef enum:
+    PARTIAL_SUMS = 8
+
+
+cdef inline double dot(const double* a, const double* b, Py_ssize_t size) noexcept nogil:
+    cdef double[PARTIAL_SUMS] sums
+    cdef double total = 0
+    cdef Py_ssize_t i, k
+    for k in range(PARTIAL_SUMS):
+        sums[k] = 0
+    for i in range(size // PARTIAL_SUMS):
+        for k in range(PARTIAL_SUMS):
+            sums[k] += a[i * PARTIAL_SUMS + k] * b[i * PARTIAL_SUMS + k]
+    for i in range(size - size % PARTIAL_SUMS, size):
+        total += a[i] * b[i]
+    for k in range(PARTIAL_SUMS):
+        total += sums[k]
+    return total
+
+
+cdef void levinson_one(const double* t, double* x, Py_ssize_t size) noexcept nogil:
+    """Both arrays hold `size` real parts, then as many imaginary ones. x starts as zeros."""
+    cdef const double* t_imag = t + size
+    cdef double* x_imag = x + size
+    cdef double variance = t[0], c, s, a, b, p, q
+    cdef Py_ssize_t order, i, j
+    x[0] = 1
+    for order in range(1, size):
+        # With the lags reversed, the error of the next prediction is a forward dot product.
+        i = size - order
+        c = -(dot(t + i, x, order) - dot(t_imag + i, x_imag, order)) / variance
+        s = -(dot(t + i, x_imag, order) + dot(t_imag + i, x, order)) / variance
+        if not c * c + s * s < 1:
+            break  # singular to rounding; the lower order still gives a positive definite inverse
+        for i in range((order + 1) // 2):
+            j = order - i
+            a, b, p, q = x[i], x_imag[i], x[j], x_imag[j]
+            x[i], x_imag[i] = a + c * p + s * q, b + s * p - c * q
+            x[j], x_imag[j] = p + c * a + s * b, q + s * a - c * b
+        if order % 2 == 0:
+            i = order // 2
+            x[i], x_imag[i] = x[i] + c * x[i] + s * x_imag[i], x_imag[i] + s * x[i] - c * x_imag[i]
+        variance *= 1 - c * c - s * s
+    for i in range(2 * size):
+        x[i] /= variance
+
+
+def levinson(const double[:, :, ::1] lags, double[:, :, ::1] columns, int workers):
+    """The first column of the inverse of each Hermitian Toeplitz matrix.
+
+    Both arrays are (systems, real and imaginary, size), and `columns` starts as zeros.
+    `lags` is each matrix's first column, with all but its first entry in reverse order.
+    """
+    cdef Py_ssize_t systems = lags.shape[0], size = lags.shape[2], k
+    if lags.shape[1] != 2 or size < 1 or tuple(columns.shape)[:3] != (systems, 2, size):
+        raise ValueError("expected two arrays of shape (systems, 2, size)")
+    for k in prange(systems, nogil=True, num_threads=threads_for(systems * size * size, workers)):
+        levinson_one(&lags[k, 0, 0], &columns[k, 0, 0], size)
+
+
+def add_gram(
+    const int64_t[::1] starts, const int64_t[::1] columns, const double[::1] values,
+    const double[::1] weights, double[:, ::1] band,
+):
+    """Add B' diag(weights) B to `band`, for B in compressed rows with ascending columns.
+
+    band[j, d] is entry (j + d, j), and must be wide enough for every row of B.
+    """
+    cdef Py_ssize_t row, p, q
+    cdef double scaled
+    cdef double* target
+    with nogil:
+        for row in range(weights.shape[0]):
+            for p in range(starts[row], starts[row + 1]):
+                scaled = weights[row] * values[p]
+                target = &band[columns[p], 0]
+                for q in range(p, starts[row + 1]):
+                    target[columns[q] - columns[p]] += scaled * values[q]
+
+
+def invert_band(double[:, ::1] band):
+    """Turn a Cholesky factor into the same band of the matrix's inverse (Takahashi's equations)."""
+    cdef Py_ssize_t size = band.shape[0], j, p, q, reach
+    cdef double[::1] column = band[0].copy(), product = band[0].copy()
+    cdef double pivot
+    with nogil:
+        for j in range(size - 1, -1, -1):
+            reach, pivot = min(band.shape[1], size - j), band[j, 0]
+            for p in range(reach):
+                column[p], product[p] = band[j, p] / pivot, 0
+            for p in range(1, reach):
+                product[p] += dot(&band[j + p, 0], &column[p], reach - p)
+                for q in range(1, reach - p):
+                    product[p + q] += band[j + p, q] * column[p]
+            band[j, 0] = 1 / (pivot * pivot) + dot(&column[0], &product[0], reach)
+            for p in range(1, reach):
+                band[j, p] = -product[p]
