@@ -10,6 +10,7 @@ topics = [
   'factors',
   'stencil',
   'likelihood',
+  'splines',
   'vectors',
 ]
 

@@ -265,6 +265,16 @@ def test_the_unit_carries_single_precision_through_any_scale(make, size):
     assert_allclose(scaled.weights(mean), plain.weights(mean), rtol=1e-3)
 
 
+@pytest.mark.parametrize(("level", "read_noise"), [(250, 1), (250, 6), (30, 25)])
+def test_a_cameras_tail_at_high_counts(level, read_noise):
+    mean = level * np.array([[0.001, 0.5, 0.9, 0.999, 1, 1.01, 1.1, 2]])
+    law = noise.PoissonGaussian(read_noise)
+    cost, _ = law.tail_cost(level, mean)
+    assert_allclose(cost, -Camera(mean, read_noise).logsf(level), rtol=1e-5, atol=1e-5)
+    likelihood = law.observe(np.full(mean.shape, level), saturation=level)
+    assert_gradient(lambda at: evaluate(likelihood, at), mean)
+
+
 def test_poisson_at_the_edge_of_its_domain():
     law = noise.Poisson()
     assert law.log_likelihood(0, 0) == 0
@@ -281,6 +291,11 @@ def test_poisson_for_fractional_and_huge_counts(count, mean):
     with mpmath.workdps(40):
         expected = count * mpmath.log(mean) - mean - mpmath.loggamma(count + 1)
     assert_allclose(noise.Poisson().log_likelihood(count, mean), float(expected), rtol=1e-10)
+
+
+def test_a_count_that_rounds_below_zero_is_zero():
+    likelihood = noise.Poisson().observe(np.array([-1e-13, 2.0]))
+    assert evaluate(likelihood, np.array([1.0, 2.0]))[0] == 1
 
 
 def test_a_zero_count_holds_an_unbounded_mean_near_zero():

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import scipy.stats
 
+from ._kernels import Cpu
 from ._typing import Array, Shape
 
 _STEP = 0.01  # the spacing of nodes near the median, in widths; it rounds a kink off this finely
@@ -104,8 +105,8 @@ class Density:
 
     @cached_property
     def _tail_cost(self) -> "_Spline":
-        # A few nodes further down, so that the cost levels off below a bounded support.
-        nodes = np.append(self._nodes[0] - _STEP * self.width * np.arange(4, 0, -1), self._nodes)
+        # Mirrored further down, so that the cost levels off below a bounded support.
+        nodes = np.append(2 * self._nodes[0] - self._nodes[150:0:-1], self._nodes)
         walls = (False, np.isfinite(self.support[1]))
         return _Spline(nodes, -self.log_survival(nodes), self.width, walls)
 
@@ -148,7 +149,7 @@ class _Spline:
             else max(bends[end], 0)
             for end, wall in zip((0, -1), walls, strict=True)
         ]
-        self.pieces = np.stack(
+        self.pieces = np.column_stack(
             [
                 np.append(knots[0], knots),
                 np.append(levels[0], levels),
@@ -158,10 +159,7 @@ class _Spline:
         )
 
     def __call__(self, x: Array) -> tuple[Array, Array]:
-        knot, level, slope, bend = self.pieces.take(self.knots.searchsorted(x), axis=1)
-        step = x - knot
-        turn = bend * step
-        return level + step * (slope + turn / 2), slope + turn
+        return Cpu().parabolas(self.knots, self.pieces, x)
 
 
 def _moderate(information: float, deviation: float, least: float = 1.0) -> float:

@@ -110,6 +110,17 @@ class Cpu:
         compiled("vectors").axpby(a, x, b, y, self.workers)
         return y
 
+    def parabolas(self, knots: Array, pieces: Array, x: Array) -> tuple[Array, Array]:
+        """The value and the slope at `x` of a spline, in float64.
+
+        Row ``knots.searchsorted(x)`` of `pieces` holds a point, and the spline's value, slope
+        and second derivative there.
+        """
+        x = np.require(x, np.float64, "CA")
+        value, slope = np.empty_like(x), np.empty_like(x)
+        compiled("splines").parabolas(knots, pieces, x, value, slope)
+        return value, slope
+
     def misfit(
         self,
         law: str,
@@ -126,7 +137,7 @@ class Cpu:
         With ``u = scale * mean`` and ``y = data``, a sample's term is, for each `law`:
 
         - "gaussian": ``(scale * (mean - y))² / 2``
-        - "poisson": ``u - y + y log(y / u)``, or NaN if y < 0
+        - "poisson": ``u - y + y log(y / u)``, or NaN if y is negative by more than rounding (0.001)
         - "poisson_gaussian": ``-log p(y | u, variance) - log(2 pi (max(y, 0) + variance)) / 2``
         - "high_count": ``((u - y)² / u + log(u / max(y, 1))) / 2``
         - "log_normal": ``log(u)² / (2 variance)``

@@ -6,12 +6,14 @@ deviances, small near a fit and accurate relative to their own size, and are sum
 
 from cython.parallel cimport prange
 from libc.math cimport M_PI, NAN, exp, lgamma, log, rint, sqrt
+from libc.string cimport memcpy
 
 from arrays cimport Samples, matching, real, samples, threads_for
 from elementary cimport deviance, exponential, larger, log_ratio, smaller
 
 cdef enum:
     BLOCK = 256  # a block's work arrays stay in the first-level cache
+    SUMS = 64  # independent partial sums, so that adding vectorises
     CHUNKS = 64  # fixed, so that sums do not depend on the number of threads
     TABULATED = 1024
     LONGEST_SUM = 256  # twice what any valid input needs; it stops the others
@@ -49,8 +51,8 @@ cdef inline double stirling(double z) noexcept nogil:
 
 
 cdef inline void poisson(real y, real u, real* term, real* slope) noexcept nogil:
-    term[0] = <real>NAN if y < 0 else deviance(y, u)
-    slope[0] = (u - y) / u
+    term[0] = <real>NAN if y < <real>-1e-3 else deviance(y, u)
+    slope[0] = (u - larger(y, <real>0)) / u
 
 
 cdef inline void high_count(real y, real u, real* term, real* slope) noexcept nogil:
@@ -65,42 +67,65 @@ cdef inline void log_normal(real u, real variance, real* term, real* slope) noex
     slope[0] = pull / u
 
 
-cdef inline real saddle_tilt(real y, real u, real variance) noexcept nogil:
-    """The t that solves u exp(t) + variance t = y."""
-    cdef real one = 1, two = 2, level = log_ratio(u, variance), reach = y / variance
-    cdef real x = level + reach, rate, excess, rise
-    cdef int _
-    # Wright's omega of x within 2%, and then Halley's steps, which triple the digits.
-    cdef real soft = larger(x, <real>0) + log_ratio(one + exponential(smaller(x, -x)), one)
-    cdef real omega = soft * (one - log_ratio(one + soft, one) / (two + soft))
-    cdef real t = log_ratio(omega, one) - level if x > 0 else reach - omega
-    for _ in range(2):
-        rate = u * exponential(t)
-        excess = rate - y + variance * t
-        rise = rate + variance
-        t -= two * excess / (two * rise - excess * rate / rise)
-    return t
-
-
-cdef inline void saddle_point(
-    real y, real u, real variance, real t, real* term, real* slope
+cdef void saddle_tilts(
+    const real* y, const real* u, const real* variance, real* t, int size
 ) noexcept nogil:
-    """The Poisson plus Gaussian misfit by its expansion in 1 / spread, up to the third power."""
-    cdef real half = 0.5, one = 1, growth = exponential(t), rate = u * growth
-    cdef real spread = rate + variance, e = one / spread, a = rate * e
-    cdef real first = a * (<real>3 - <real>5 * a) * <real>(1.0 / 24)
-    cdef real second = a * (a * (a * (<real>15 * a - <real>25) + <real>11) - one) * <real>(1.0 / 48)
-    cdef real first_slope = a * (<real>0.625 * a - <real>(2.0 / 3)) + <real>0.125
-    cdef real second_slope = (
-        a * (a * (a * (<real>185 - <real>90 * a) - <real>119) + <real>25) - one
-    ) * <real>(1.0 / 48)
-    term[0] = (
-        deviance(rate, u) + t * (y - rate - half * variance * t)
-        + half * log_ratio(spread, larger(y, <real>0) + variance) - e * (first + e * second)
-    )
-    slope[0] = (
-        one - growth + growth * variance * e * e * (half - e * (first_slope + e * second_slope))
-    )
+    """The t that solves u exp(t) + variance t = y.
+
+    Wright's omega of x, within 2%, starts Halley's steps, which triple the digits. The loops are
+    kept short, so that the processor overlaps their iterations.
+    """
+    cdef real[BLOCK] level, x, omega
+    cdef real zero = 0, one = 1, two = 2, rate, excess, rise
+    cdef int i, _
+    for i in range(size):
+        level[i] = log_ratio(u[i], variance[i])
+        t[i] = y[i] / variance[i]
+        x[i] = level[i] + t[i]
+    for i in range(size):
+        omega[i] = one + exponential(larger(smaller(x[i], -x[i]), <real>-20))
+    for i in range(size):
+        omega[i] = larger(x[i], zero) + log_ratio(omega[i], one)
+    for i in range(size):
+        omega[i] -= omega[i] / (two + omega[i]) * log_ratio(one + omega[i], one)
+    for i in range(size):
+        rate, rise = log_ratio(omega[i], one) - level[i], t[i] - omega[i]
+        t[i] = rate if x[i] > zero else rise
+    for _ in range(1 if sizeof(real) == 4 else 2):
+        for i in range(size):
+            x[i] = u[i] * exponential(t[i])
+        for i in range(size):
+            excess, rise = x[i] - y[i] + variance[i] * t[i], x[i] + variance[i]
+            t[i] -= two * excess / (two * rise - excess * (x[i] / rise))
+
+
+cdef void saddle_points(
+    const real* y, const real* u, const real* variance, const real* t,
+    real* term, real* slope, int size,
+) noexcept nogil:
+    """The Poisson plus Gaussian misfit by its expansion in e = 1 / (rate + variance)."""
+    cdef real[BLOCK] growth, rate
+    cdef real half = 0.5, one = 1, e, a, first, second
+    cdef int i
+    for i in range(size):
+        growth[i] = exponential(t[i])
+        rate[i] = u[i] * growth[i]
+    for i in range(size):
+        term[i] = deviance(rate[i], u[i]) + t[i] * (y[i] - rate[i] - half * variance[i] * t[i])
+    for i in range(size):
+        term[i] += half * log_ratio(rate[i] + variance[i], larger(y[i], <real>0) + variance[i])
+    for i in range(size):
+        e = one / (rate[i] + variance[i])
+        a = rate[i] * e
+        first = <real>6 - <real>10 * a
+        second = a * (a * (<real>15 * a - <real>25) + <real>11) - one
+        term[i] -= <real>(1.0 / 48) * a * e * (first + e * second)
+        # The same two orders, differentiated with respect to the rate.
+        first = a * (<real>30 * a - <real>32) + <real>6
+        second = a * (a * (a * (<real>185 - <real>90 * a) - <real>119) + <real>25) - one
+        slope[i] = one - growth[i] + growth[i] * variance[i] * e * e * (
+            half - <real>(1.0 / 48) * e * (first + e * second)
+        )
 
 
 cdef void sum_over_counts(
@@ -113,41 +138,48 @@ cdef void sum_over_counts(
     geometric in z, so no term needs an exponential of its own.
     """
     cdef real[BLOCK] above, below, rise, fall, decay, mass, moment, factorial
-    cdef real negligible = 1e-8 if sizeof(real) == 4 else 1e-17
-    cdef real half = 0.5, one = 1, step = 0, up, down, gap, precision
-    cdef int i, active
+    cdef real negligible = 1e-7 if sizeof(real) == 4 else 1e-14
+    cdef real zero = 0, half = 0.5, one = 1, step, up, down, gap
+    cdef int i, j, active, steps = 0
     for i in range(size):
         factorial[i] = <real>stirling(centre[i])
     for i in range(size):
-        precision = one / variance[i]
-        gap = y[i] - centre[i]
-        rise[i] = u[i] * exponential((gap - half) * precision)
-        fall[i] = exponential(-(gap + half) * precision) / u[i] if centre[i] > 0 else <real>0
-        decay[i] = exponential(-precision)
-        above[i] = below[i] = mass[i] = one
-        moment[i] = 0
-    active = size
-    while active and step < <real>LONGEST_SUM:
-        active = 0
-        step += one
-        for i in range(size):
-            up = above[i] * rise[i] / (centre[i] + step)
-            down = below[i] * fall[i] * (centre[i] - step + one)
-            mass[i] += up + down
-            moment[i] += step * (up - down)
-            above[i] = up if up > negligible else <real>0
-            below[i] = down if down > negligible else <real>0
-            rise[i] *= decay[i] if up > negligible else <real>0
-            fall[i] *= decay[i] if down > negligible else <real>0
-            active += up + down > negligible
+        rise[i] = u[i] * exponential((y[i] - centre[i] - half) / variance[i])
     for i in range(size):
-        gap = y[i] - centre[i]
-        up = factorial[i] / mass[i]
-        term[i] = deviance(centre[i], u[i]) + half * (
-            gap * gap / variance[i]
-            + log_ratio(up * up * variance[i], larger(y[i], <real>0) + variance[i])
-        )
+        down = exponential((centre[i] - y[i] - half) / variance[i]) / u[i]
+        fall[i] = down if centre[i] > zero else zero
+    for i in range(size):
+        decay[i] = exponential(-one / variance[i])
+        above[i] = below[i] = mass[i] = one
+        moment[i] = zero
+    active = size
+    while active and steps < LONGEST_SUM:
+        active = 0
+        for i in range(size):
+            up, down = above[i], below[i]
+            for j in range(1, 3):
+                step = <real>(steps + j)
+                up *= rise[i] / (centre[i] + step)
+                down *= fall[i] * (centre[i] - (step - one))
+                mass[i] += up + down
+                moment[i] += step * (up - down)
+                rise[i] *= decay[i]
+                fall[i] *= decay[i]
+            above[i] = up if up > negligible else zero
+            below[i] = down if down > negligible else zero
+            active += up + down > negligible
+        steps += 2
+    for i in range(size):
+        factorial[i] /= mass[i]
         slope[i] = (u[i] - centre[i] - moment[i] / mass[i]) / u[i]
+        gap = y[i] - centre[i]
+        mass[i] = gap * gap / variance[i]
+    for i in range(size):
+        term[i] = mass[i] + log_ratio(
+            factorial[i] * factorial[i] * variance[i], larger(y[i], zero) + variance[i]
+        )
+    for i in range(size):
+        term[i] = half * term[i] + deviance(centre[i], u[i])
 
 
 cdef void poisson_gaussian(
@@ -158,25 +190,27 @@ cdef void poisson_gaussian(
     The expansion errs by 0.003 / spread^3, and by the ripple of whole counts,
     2 exp(-2 pi^2 variance). Where either would show, the defining sum is short.
     """
-    cdef real least_spread = 30 if sizeof(real) == 4 else 600
+    cdef real least_spread = 20 if sizeof(real) == 4 else 350
     cdef real least_variance = 0.9 if sizeof(real) == 4 else 1.5
-    cdef real[BLOCK] tilt, ys, us, variances, centres, terms, slopes
-    cdef int[BLOCK] index
+    cdef real[BLOCK] tilt, rate, ys, us, variances, centres, terms, slopes
+    cdef int[BLOCK] summed, index
     cdef int i, j, count = 0
-    cdef real rate
+    saddle_tilts(y, u, variance, &tilt[0], size)
     for i in range(size):
-        tilt[i] = saddle_tilt(y[i], u[i], variance[i])
-    for i in range(size):
-        rate = y[i] - variance[i] * tilt[i]
-        index[count] = i
-        count += (rate + variance[i] < least_spread) | (variance[i] < least_variance)
+        rate[i] = larger(y[i] - variance[i] * tilt[i], <real>0)
+        summed[i] = (rate[i] + variance[i] < least_spread) | (variance[i] < least_variance)
+        count += summed[i]
     if count < size:
-        for i in range(size):
-            saddle_point(y[i], u[i], variance[i], tilt[i], &term[i], &slope[i])
+        saddle_points(y, u, variance, &tilt[0], term, slope, size)
+    if count == 0:
+        return
+    count = 0
+    for i in range(size):
+        index[count] = i
+        count += summed[i]
     for j in range(count):
         i = index[j]
-        ys[j], us[j], variances[j] = y[i], u[i], variance[i]
-        centres[j] = <real>rint(larger(y[i] - variance[i] * tilt[i], <real>0))
+        ys[j], us[j], variances[j], centres[j] = y[i], u[i], variance[i], <real>rint(rate[i])
     sum_over_counts(ys, us, variances, centres, terms, slopes, count)
     for j in range(count):
         term[index[j]], slope[index[j]] = terms[j], slopes[j]
@@ -199,7 +233,11 @@ cdef void positive_law(
     cdef real[BLOCK] u
     cdef int i, below = 0
     for i in range(size):
-        u[i] = larger(scale[i] * mean[i], floor) if scale[i] != 0 else <real>1
+        u[i] = larger(scale[i] * mean[i], floor)
+    if not job.scale.shared:
+        for i in range(size):
+            u[i] = u[i] if scale[i] != 0 else <real>1
+    for i in range(size):
         below += u[i] <= floor
     if job.law == POISSON:
         for i in range(size):
@@ -229,18 +267,18 @@ cdef inline const real* block_of(
 
 cdef double chunk_misfit(Job* job, real* gradient, Py_ssize_t first, Py_ssize_t end) noexcept nogil:
     cdef real[BLOCK] term, slope, scales, variances
-    cdef double[BLOCK] sums
+    cdef double[SUMS] sums
     cdef const real* y
     cdef const real* mean
     cdef const real* scale
     cdef const real* variance
     cdef real* out
-    cdef real kept
     cdef double total = 0
     cdef Py_ssize_t start = first
-    cdef int i, size
+    cdef int i, j, size
     for i in range(BLOCK):
         scales[i], variances[i] = (<real*>job.scale.data)[0], (<real*>job.variance.data)[0]
+    for i in range(SUMS):
         sums[i] = 0
     while start < end:
         size = <int>min(<Py_ssize_t>BLOCK, end - start)
@@ -253,16 +291,21 @@ cdef double chunk_misfit(Job* job, real* gradient, Py_ssize_t first, Py_ssize_t 
                 term[i] = <real>0.5 * slope[i] * slope[i]
         else:
             positive_law(job, y, scale, variance, mean, &term[0], &slope[0], size)
-        for i in range(size):
-            kept = term[i] if scale[i] != 0 else <real>0
-            sums[i] += kept
-            kept = scale[i] * slope[i]
-            out[i] = kept if scale[i] != 0 else <real>0
-        if job.terms != NULL:
+        if not job.scale.shared or scale[0] == 0:
             for i in range(size):
-                (<real*>job.terms)[start + i] = term[i] if scale[i] != 0 else <real>0
+                term[i] = term[i] if scale[i] != 0 else <real>0
+                slope[i] = slope[i] if scale[i] != 0 else <real>0
+        for i in range(size):
+            out[i] = scale[i] * slope[i]
+        if job.terms != NULL:
+            memcpy(<real*>job.terms + start, term, size * sizeof(real))
+        for i in range(size, BLOCK):
+            term[i] = 0
+        for i in range(SUMS):
+            for j in range(BLOCK // SUMS):
+                sums[i] += term[i + j * SUMS]
         start += size
-    for i in range(BLOCK):
+    for i in range(SUMS):
         total += sums[i]
     return total
 

@@ -14,7 +14,7 @@ from .poisson_gaussian import LEAST_READ_NOISE, PoissonGaussian
 from .scatter import Scatter
 from .stop_band import measure
 
-_CONVINCING = 20  # chi-square on one degree of freedom
+_CONVINCING = 14  # chi-square on one degree of freedom
 _MATERIAL = 1.3  # variances within this ratio restore alike
 
 
@@ -69,7 +69,8 @@ def estimate(
 
     signal = np.maximum(scatter.level, 0)
     photon, base = scatter.line()
-    if maps and dark < slope * scatter.darkest and _differs(scatter, curve, photon * signal + base):
+    raised = slope * scatter.darkest > dark + 2 * slope * np.sqrt(dark + scatter.floor)
+    if maps and raised and _differs(scatter, curve, photon * signal + base):
         rise = _smoothed(data, valid, psf.ndim) / scatter.unit - scatter.darkest
         least = max(dark, np.quantile(curve, 0.05))
         return Gaussian(np.sqrt(np.maximum(slope * rise + dark, least)) * scatter.unit)
@@ -109,21 +110,20 @@ def lattice_step(readings: Array) -> float:
 
 
 def _vary_as_counts(scatter: Scatter, step: float) -> bool:
-    """Whether the variance is `step` times the level, in the dark half and in the bright."""
+    """Whether the variance is `step` times the level, from the darkest parts to the brightest."""
     expected = step * scatter.level
     if not scatter.power.any():
         return False
     leak = np.broadcast_to(scatter.leak, expected.shape)
     # Where counts are few, a patch's power is no more certain than their number.
     weights = expected / (expected + leak + step**2) ** 2
-    for half in np.array_split(np.argsort(scatter.level), min(2, expected.size)):
-        ratio = weights[half] @ scatter.power[half] / (weights[half] @ expected[half])
-        worth = np.sum(weights[half] * expected[half]) ** 2 / np.sum(
-            (weights * expected)[half] ** 2
-        )
+    cuts = (np.array([0.1, 0.5, 0.9]) * expected.size).astype(int)
+    for part in filter(len, np.split(np.argsort(scatter.level), cuts)):
+        worth = weights[part] @ expected[part]
+        ratio, doubt = (weights[part] @ power[part] / worth for power in (scatter.power, leak))
         freedom = max(worth * scatter.freedom * scatter.independence, 1)
         low, high = chdtri(freedom, [0.999, 0.001]) / freedom
-        if not low / 1.15 < ratio < high * 1.15:
+        if not low / 1.15 - doubt < ratio < high * 1.15 + doubt:
             return False
     return True
 

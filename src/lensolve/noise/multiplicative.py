@@ -118,7 +118,7 @@ class LogNormal(NoiseLaw):
         return centre, centre * np.sqrt(np.expm1(self.sigma**2))
 
     def information(self, mean: Array) -> Array:
-        return (self.sigma * mean) ** -2.0
+        return 1 / (self.sigma * mean) ** 2
 
     def tail_cost(self, level: Array, mean: Array) -> tuple[Array, Array]:
         log_tail = log_ndtr(-self._standardised(level, mean))

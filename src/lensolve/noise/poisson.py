@@ -73,10 +73,7 @@ class Poisson(NoiseLaw):
         return replace(self, gain=gain, offset=offset)
 
     def kernel_form(self, data: Array, unit: float) -> KernelForm:
-        counts = photons(self, data)
-        if counts is not data:
-            counts = counts * ((counts >= 0) | (counts < -_ROUNDING))
-        return KernelForm("poisson", counts, self.gain * unit)
+        return KernelForm("poisson", photons(self, data), self.gain * unit)
 
     def baseline(self, data: Array) -> Array:
         counts = self._counts(data)

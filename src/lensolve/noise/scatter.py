@@ -9,6 +9,7 @@ from scipy.special import chdtri
 from .._typing import Array
 
 _ROUNDS = 10
+_MOST_LEAK = 0.5
 _RARE = 1e-4  # the chance that noise alone gets a group set aside as an outlier
 
 
@@ -63,10 +64,10 @@ class Scatter:
     def darkest(self) -> float:
         return float(np.quantile(self.level, 0.01))
 
-    def cleaned(self, structure: Array, most: float) -> "Scatter":
+    def cleaned(self, structure: Array) -> "Scatter":
         """Without outliers, and without the power that grows with each group's `structure`.
 
-        At `most` that many times the structure is put down to signal.
+        That is its power in patterns that hold signal, as well as the same noise.
         """
         columns = np.stack(
             [np.maximum(self.level - self.darkest, 0), np.ones_like(self.level), structure], axis=1
@@ -79,12 +80,13 @@ class Scatter:
             kept = (self.power < limit * fitted) | (done < 1.5 * _ROUNDS)
             power = np.minimum(self.power, limit * fitted)[kept]
             line = _regress(columns[kept], power, fitted[kept])
-            if line[2] > most:
-                rest = power - most * structure[kept]
-                line = np.append(_regress(columns[kept, :2], rest, fitted[kept]), most)
+            if line[2] > _MOST_LEAK:
+                rest = power - _MOST_LEAK * structure[kept]
+                line = np.append(_regress(columns[kept, :2], rest, fitted[kept]), _MOST_LEAK)
             fitted = np.sqrt(fitted * np.maximum(columns @ line, least))
         leak = line[2] * structure[kept]
-        return replace(self, level=self.level[kept], power=self.power[kept] - leak, leak=leak)
+        power = (self.power[kept] - leak) / (1 - line[2])
+        return replace(self, level=self.level[kept], power=power, leak=leak)
 
     @property
     def _least(self) -> float:

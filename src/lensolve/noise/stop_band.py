@@ -16,6 +16,7 @@ from .scatter import Scatter, least_variance
 _SIDES = {1: (16, 10, 6, 4, 3, 2), 2: (8, 6, 4, 3, 2), 3: (5, 4, 3, 2)}  # by number of axes
 _MOST_PATCHES = 4096
 _ENOUGH_PATCHES = 200
+_MEDIAN_SQUARE = 0.455  # of a standard normal
 
 
 def measure(data: Array, valid: Array, psf: Array) -> Scatter:
@@ -29,12 +30,19 @@ def measure(data: Array, valid: Array, psf: Array) -> Scatter:
     if not varied.any():
         return Scatter(unit, patches.mean(axis=1), np.zeros(len(patches)), 1, 1, floor)
     patches = patches[varied]
+    zeros = np.mean(patches == 0, axis=1)
+    # Where zeros are rare, a patch with many lies on the rim of such a part.
+    if not np.median(zeros):
+        patches = patches[zeros < 0.1]
 
     gains, patterns = _patterns(psf, shape[len(shape) - psf.ndim :])
     power = (patches @ patterns) ** 2
-    loud = slice(max(gains.size // 8, 1))
-    quiet = slice(-max(gains.size // 3, 1), None)
-    structure = power[:, loud].mean(axis=1) / gains[loud].mean()
+    split = gains.size - max(gains.size // 4, 1)
+    loud, quiet = slice(max(split, 1)), slice(split, None)
+    # Patterns nearer the stop band foretell its signal better, down to where noise takes over.
+    weights = 1 / (gains[loud] + max(1e-3 * gains[0], 10 * gains[quiet].mean()))
+    weights /= weights.sum()
+    structure = power[:, loud] @ weights
     # Each sample counts towards a patch's level as it does towards its power.
     level = patches @ np.mean(patterns[:, quiet] ** 2, axis=1)
     scatter = Scatter(
@@ -42,30 +50,30 @@ def measure(data: Array, valid: Array, psf: Array) -> Scatter:
     )
     if len(patches) < 20 or gains.size < 3:
         return scatter
-    most = max(3 * gains[quiet].mean(), 0.02 * gains[loud].mean())
-    scatter = scatter.cleaned(structure, min(most, 0.3 * gains[loud].mean()))
+    scatter = scatter.cleaned(structure)
 
     slope, base = scatter.line(scatter.darkest)
     variance = np.maximum(slope * np.maximum(level - scatter.darkest, 0) + base, floor)
-    excess = _excess(power / variance[:, None], structure / variance, gains, independence)
+    top = slice(max(gains.size // 6, 3))
+    strength = power[:, top].mean(axis=1) / gains[top].mean() / variance
+    excess = _excess(power / variance[:, None], strength, gains, independence)
     return replace(scatter, power=scatter.power * excess, leak=scatter.leak * excess)
 
 
-def _excess(power: Array, structure: Array, gains: Array, independence: float) -> float:
+def _excess(power: Array, strength: Array, gains: Array, independence: float) -> float:
     """How much stronger the noise is just past the pass band than in the quietest patterns.
 
     Resampling smooths noise, but what disturbs a restoration is the noise beside the signal.
     """
-    calm = (structure <= np.median(structure)) & (power[:, -1] < 20)
-    if not calm.any():
-        return 1.0
-    spectrum, signal = power[calm].mean(axis=0), structure[calm].mean() * gains
+    calm = strength <= np.quantile(strength, 0.3)
+    spectrum = np.median(power[calm], axis=0) / _MEDIAN_SQUARE
+    signal = np.median(strength[calm]) * gains
     past = np.flatnonzero(signal < 0.05 * spectrum)[: max(gains.size // 6, 3)]
     if not past.size:
         return 1.0
     excess = float(np.median(spectrum[past] - signal[past]))
-    error = np.sqrt(2 / (calm.sum() * past.size * independence))
-    return excess if excess > 1.2 + 4 * error else 1.0
+    error = np.sqrt(5.4 / (calm.sum() * past.size * independence))
+    return excess if excess > 1.2 + 3 * error else 1.0
 
 
 def _patches(data: Array, valid: Array, blurred_axes: int) -> tuple[Array, Shape, float]:
