@@ -58,6 +58,9 @@ def table(quick):
     for dtype in np.float32, np.float64:
         yield row("Poisson", ls.noise.Poisson(), 100, dtype, side**2, numpy_poisson)
         for peak, read_noise in CAMERAS:
-            name, law = f"Poisson plus read noise {read_noise:g}", ls.noise.PoissonGaussian(read_noise)
+            name, law = (
+                f"Poisson plus read noise {read_noise:g}",
+                ls.noise.PoissonGaussian(read_noise),
+            )
             yield row(name, law, peak, dtype, side**2, numpy_camera, read_noise)
     yield f"Each time is for {side}² samples."

@@ -116,7 +116,7 @@ class Cpu:
         Row ``knots.searchsorted(x)`` of `pieces` holds a point, and the spline's value, slope
         and second derivative there.
         """
-        x = np.require(x, np.float64, "CA")
+        x = np.asarray(x, np.float64, order="C")
         value, slope = np.empty_like(x), np.empty_like(x)
         compiled("splines").parabolas(knots, pieces, x, value, slope)
         return value, slope
