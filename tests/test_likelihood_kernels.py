@@ -7,6 +7,8 @@ import mpmath
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy import stats
+from scipy.special import logsumexp, softmax
 
 from lensolve._kernels import Cpu
 
@@ -30,7 +32,7 @@ def test_poisson_deviances_keep_their_relative_accuracy(target, dtype, rtol):
         expected = [float(u - y + y * mpmath.log(y / u)) for y, u in pairs]
     value, gradient, terms = run("poisson", counts, mean, dtype)
     assert_allclose(terms, expected, rtol=3 * rtol)
-    assert_allclose(value, terms.sum(dtype=float), rtol=1e-14)
+    assert_allclose(value, terms.sum(dtype=float), rtol=rtol / 10)
     assert_allclose(gradient, (mean.astype(float) - counts) / mean, rtol=rtol)
 
 
@@ -60,6 +62,21 @@ def test_poisson_gaussian_matches_its_defining_sum(target, dtype, tolerance):
     y, u, variance, expected, slope = camera_references()
     _, gradient, terms = run("poisson_gaussian", y, u, dtype, variance=variance)
     assert_allclose(terms, expected, rtol=tolerance, atol=tolerance)
+    assert_allclose(gradient, slope, rtol=tolerance, atol=tolerance)
+
+
+@pytest.mark.parametrize(("dtype", "tolerance"), PRECISIONS)
+def test_poisson_gaussian_is_accurate_where_its_two_methods_meet(target, dtype, tolerance):
+    rng = np.random.default_rng(2)
+    u, variance = 10 ** rng.uniform(-2, 1.8, (2, 4000))
+    y = rng.normal(rng.poisson(u), 2 * np.sqrt(variance))
+    y, u, variance = np.array([y, u, variance], dtype).astype(float)
+    z = np.arange(250)[:, None]
+    joint = stats.poisson.logpmf(z, u) + stats.norm.logpdf(y, z, np.sqrt(variance))
+    expected = -logsumexp(joint, axis=0) - np.log(2 * np.pi * (y.clip(0) + variance)) / 2
+    _, gradient, terms = run("poisson_gaussian", y, u, dtype, variance=variance)
+    assert_allclose(terms, expected, rtol=tolerance, atol=tolerance)
+    slope = 1 - np.sum(z * softmax(joint, axis=0), axis=0) / u
     assert_allclose(gradient, slope, rtol=tolerance, atol=tolerance)
 
 

@@ -60,6 +60,12 @@ cdef inline real log_ratio(real a, real b) noexcept nogil:
     return doublings * <real>M_LN2 + (s + s + atanh_excess(s))
 
 
+cdef inline real rough_log_ratio(real a, real b) noexcept nogil:
+    """log(a / b), within 0.006."""
+    cdef real doublings, near = bring_near(a, b, &doublings)
+    return doublings * <real>M_LN2 + <real>2 * (a - near) / (a + near)
+
+
 cdef inline real deviance(real count, real mean) noexcept nogil:
     """mean - count + count log(count / mean), with its leading terms cancelled on paper."""
     cdef real doublings, near = bring_near(count, mean, &doublings)

@@ -1,7 +1,8 @@
 """Misfits of the named noise laws, fused with their gradients.
 
 Each law turns a block of data and means into a term and a slope for each sample. Terms are
-deviances, small near a fit and accurate relative to their own size, and are summed in float64.
+deviances, small near a fit and accurate relative to their own size, and after a first sum of four
+are added up in float64.
 """
 
 from cython.parallel cimport prange
@@ -9,11 +10,11 @@ from libc.math cimport M_PI, NAN, exp, lgamma, log, rint, sqrt
 from libc.string cimport memcpy
 
 from arrays cimport Samples, matching, real, samples, threads_for
-from elementary cimport deviance, exponential, larger, log_ratio, smaller
+from elementary cimport deviance, exponential, larger, log_ratio, rough_log_ratio, smaller
 
 cdef enum:
     BLOCK = 256  # a block's work arrays stay in the first-level cache
-    SUMS = 64  # independent partial sums, so that adding vectorises
+    SUMS = BLOCK // 4  # independent partial sums, so that adding vectorises
     CHUNKS = 64  # fixed, so that sums do not depend on the number of threads
     TABULATED = 1024
     LONGEST_SUM = 256  # twice what any valid input needs; it stops the others
@@ -36,6 +37,19 @@ ctypedef struct Job:
     void* gradient
     void* terms
     double floor
+
+# The logarithm of the saddle point's correction: row k holds the coefficients of a, a², ... in
+# the term of e^(k + 1), where e = 1 / (rate + variance) and a = rate e. They follow from the
+# cumulants past the second all being the rate; at a = 1 they give Stirling's series.
+cdef double[4][8] EXPANSION
+for k, (denominator, numerators) in enumerate([
+    (24, [3, -5]),
+    (48, [-1, 11, -25, 15]),
+    (5760, [15, -669, 5150, -13730, 14775, -5525]),
+    (11520, [-3, 486, -9583, 62670, -183405, 265810, -186825, 50850]),
+]):
+    for n, numerator in enumerate(numerators):
+        EXPANSION[k][n] = numerator / denominator
 
 cdef double[TABULATED] STIRLING
 STIRLING[0] = 1
@@ -67,46 +81,63 @@ cdef inline void log_normal(real u, real variance, real* term, real* slope) noex
     slope[0] = pull / u
 
 
-cdef void saddle_tilts(
-    const real* y, const real* u, const real* variance, real* t, int size
+cdef void rough_rates(
+    const real* y, const real* u, const real* variance, real* rate, int size
 ) noexcept nogil:
-    """The t that solves u exp(t) + variance t = y.
+    """The saddle point, rate + variance log(rate / u) = y, within about 2%.
 
-    Wright's omega of x, within 2%, starts Halley's steps, which triple the digits. The loops are
-    kept short, so that the processor overlaps their iterations.
+    It is variance times Wright's omega of x. Here and below, loops are kept short so that the
+    processor overlaps their iterations.
     """
-    cdef real[BLOCK] level, x, omega
-    cdef real zero = 0, one = 1, two = 2, rate, excess, rise
-    cdef int i, _
+    cdef float[BLOCK] x, omega
+    cdef float one = 1, two = 2
+    cdef int i
     for i in range(size):
-        level[i] = log_ratio(u[i], variance[i])
-        t[i] = y[i] / variance[i]
-        x[i] = level[i] + t[i]
+        rate[i] = rough_log_ratio(u[i], variance[i]) + y[i] / variance[i]
     for i in range(size):
-        omega[i] = one + exponential(larger(smaller(x[i], -x[i]), <real>-20))
+        x[i] = <float>rate[i]
+        omega[i] = one + exponential(larger(smaller(x[i], -x[i]), <float>-20))
     for i in range(size):
-        omega[i] = larger(x[i], zero) + log_ratio(omega[i], one)
+        omega[i] = larger(x[i], <float>0) + rough_log_ratio(omega[i], one)
     for i in range(size):
-        omega[i] -= omega[i] / (two + omega[i]) * log_ratio(one + omega[i], one)
+        omega[i] -= omega[i] / (two + omega[i]) * rough_log_ratio(one + omega[i], one)
+        rate[i] = variance[i] * omega[i]
+
+
+cdef inline void add_order(
+    int order, const real* a, const real* e, real* series, real* by_rate, int size
+) noexcept nogil:
+    """One step of Horner's rule in e, for the expansion and its derivative by the rate over e."""
+    cdef real value, change
+    cdef int i, j
     for i in range(size):
-        rate, rise = log_ratio(omega[i], one) - level[i], t[i] - omega[i]
-        t[i] = rate if x[i] > zero else rise
-    for _ in range(1 if sizeof(real) == 4 else 2):
-        for i in range(size):
-            x[i] = u[i] * exponential(t[i])
-        for i in range(size):
-            excess, rise = x[i] - y[i] + variance[i] * t[i], x[i] + variance[i]
-            t[i] -= two * excess / (two * rise - excess * (x[i] / rise))
+        value = change = 0
+        for j in range(2 * order - 1, -1, -1):
+            value += <real>EXPANSION[order - 1][j]
+            change = change * a[i] + value
+            value *= a[i]
+        series[i] = (series[i] + value) * e[i]
+        by_rate[i] = (by_rate[i] + (<real>1 - a[i]) * change - <real>order * value) * e[i]
 
 
 cdef void saddle_points(
-    const real* y, const real* u, const real* variance, const real* t,
+    const real* y, const real* u, const real* variance, real* rate,
     real* term, real* slope, int size,
 ) noexcept nogil:
-    """The Poisson plus Gaussian misfit by its expansion in e = 1 / (rate + variance)."""
-    cdef real[BLOCK] growth, rate
-    cdef real half = 0.5, one = 1, e, a, first, second
-    cdef int i
+    """The Poisson plus Gaussian misfit by its expansion about the saddle point `rate`."""
+    cdef real[BLOCK] t, growth, e, a, series, by_rate
+    cdef real half = 0.5, one = 1, two = 2, excess, rise, value, change
+    cdef int i, _
+    # The tilt t = log(rate / u), refined by Halley's steps, which triple the digits.
+    for i in range(size):
+        value, change = log_ratio(rate[i], u[i]), (y[i] - rate[i]) / variance[i]
+        t[i] = value if rate[i] > half * variance[i] else change
+    for _ in range(1 if sizeof(real) == 4 else 2):
+        for i in range(size):
+            rate[i] = u[i] * exponential(t[i])
+        for i in range(size):
+            excess, rise = rate[i] - y[i] + variance[i] * t[i], rate[i] + variance[i]
+            t[i] -= two * excess / (two * rise - excess * (rate[i] / rise))
     for i in range(size):
         growth[i] = exponential(t[i])
         rate[i] = u[i] * growth[i]
@@ -114,42 +145,44 @@ cdef void saddle_points(
         term[i] = deviance(rate[i], u[i]) + t[i] * (y[i] - rate[i] - half * variance[i] * t[i])
     for i in range(size):
         term[i] += half * log_ratio(rate[i] + variance[i], larger(y[i], <real>0) + variance[i])
+        e[i] = one / (rate[i] + variance[i])
+        a[i] = rate[i] * e[i]
+        series[i] = by_rate[i] = 0
+    if sizeof(real) == 8:
+        add_order(4, &a[0], &e[0], &series[0], &by_rate[0], size)
+    add_order(3, &a[0], &e[0], &series[0], &by_rate[0], size)
+    add_order(2, &a[0], &e[0], &series[0], &by_rate[0], size)
+    add_order(1, &a[0], &e[0], &series[0], &by_rate[0], size)
     for i in range(size):
-        e = one / (rate[i] + variance[i])
-        a = rate[i] * e
-        first = <real>6 - <real>10 * a
-        second = a * (a * (<real>15 * a - <real>25) + <real>11) - one
-        term[i] -= <real>(1.0 / 48) * a * e * (first + e * second)
-        # The same two orders, differentiated with respect to the rate.
-        first = a * (<real>30 * a - <real>32) + <real>6
-        second = a * (a * (a * (<real>185 - <real>90 * a) - <real>119) + <real>25) - one
-        slope[i] = one - growth[i] + growth[i] * variance[i] * e * e * (
-            half - <real>(1.0 / 48) * e * (first + e * second)
-        )
+        term[i] -= series[i]
+        slope[i] = one - growth[i] + growth[i] * variance[i] * e[i] * e[i] * (half - by_rate[i])
 
 
 cdef void sum_over_counts(
-    const real* y, const real* u, const real* variance, const real* centre,
+    const real* y, const real* u, const real* variance, real* centre,
     real* term, real* slope, int size,
 ) noexcept nogil:
-    """The Poisson plus Gaussian misfit by its defining sum, outwards from the largest term.
+    """The Poisson plus Gaussian misfit by its defining sum, outwards from about `centre`.
 
     Neighbouring terms differ by u / z exp((y - z + 1/2) / variance), whose last factor is
     geometric in z, so no term needs an exponential of its own.
     """
     cdef real[BLOCK] above, below, rise, fall, decay, mass, moment, factorial
-    cdef real negligible = 1e-7 if sizeof(real) == 4 else 1e-14
+    cdef real negligible = 1e-6 if sizeof(real) == 4 else 1e-12
     cdef real zero = 0, half = 0.5, one = 1, step, up, down, gap
     cdef int i, j, active, steps = 0
     for i in range(size):
+        centre[i] = <real>rint(centre[i])
+    for i in range(size):
         factorial[i] = <real>stirling(centre[i])
     for i in range(size):
-        rise[i] = u[i] * exponential((y[i] - centre[i] - half) / variance[i])
+        rise[i] = exponential((y[i] - centre[i] - half) / variance[i])
     for i in range(size):
-        down = exponential((centre[i] - y[i] - half) / variance[i]) / u[i]
+        fall[i] = exponential((centre[i] - y[i] - half) / variance[i])
+    for i in range(size):
+        decay[i], down = rise[i] * fall[i], fall[i] / u[i]
+        rise[i] *= u[i]
         fall[i] = down if centre[i] > zero else zero
-    for i in range(size):
-        decay[i] = exponential(-one / variance[i])
         above[i] = below[i] = mass[i] = one
         moment[i] = zero
     active = size
@@ -187,33 +220,34 @@ cdef void poisson_gaussian(
 ) noexcept nogil:
     """-log p(y | u) - log(2 pi (max(y, 0) + variance)) / 2, at a cost bounded for all inputs.
 
-    The expansion errs by 0.003 / spread^3, and by the ripple of whole counts,
-    2 exp(-2 pi^2 variance). Where either would show, the defining sum is short.
+    The expansion errs by 0.001 over the next power of rate + variance, and by the ripple of whole
+    counts, 2 exp(-2 pi² variance). Where either would show, the defining sum is short.
     """
-    cdef real least_spread = 20 if sizeof(real) == 4 else 350
-    cdef real least_variance = 0.9 if sizeof(real) == 4 else 1.5
-    cdef real[BLOCK] tilt, rate, ys, us, variances, centres, terms, slopes
-    cdef int[BLOCK] summed, index
-    cdef int i, j, count = 0
-    saddle_tilts(y, u, variance, &tilt[0], size)
+    cdef real least_spread = 9 if sizeof(real) == 4 else 32
+    cdef real least_variance = 0.9 if sizeof(real) == 4 else 1.4
+    cdef real[BLOCK] rate, ys, us, variances, rates, terms, slopes
+    cdef int[BLOCK] summed, place
+    cdef int i, j, count = 0, front = 0
+    rough_rates(y, u, variance, &rate[0], size)
     for i in range(size):
-        rate[i] = larger(y[i] - variance[i] * tilt[i], <real>0)
         summed[i] = (rate[i] + variance[i] < least_spread) | (variance[i] < least_variance)
         count += summed[i]
-    if count < size:
-        saddle_points(y, u, variance, &tilt[0], term, slope, size)
     if count == 0:
-        return
-    count = 0
-    for i in range(size):
-        index[count] = i
-        count += summed[i]
-    for j in range(count):
-        i = index[j]
-        ys[j], us[j], variances[j], centres[j] = y[i], u[i], variance[i], <real>rint(rate[i])
-    sum_over_counts(ys, us, variances, centres, terms, slopes, count)
-    for j in range(count):
-        term[index[j]], slope[index[j]] = terms[j], slopes[j]
+        saddle_points(y, u, variance, &rate[0], term, slope, size)
+    elif count == size:
+        sum_over_counts(y, u, variance, &rate[0], term, slope, size)
+    else:
+        for i in range(size):  # the samples to be summed go first
+            j = front + (1 - summed[i]) * (count + i - 2 * front)
+            front += summed[i]
+            place[i], ys[j], us[j], variances[j], rates[j] = j, y[i], u[i], variance[i], rate[i]
+        sum_over_counts(ys, us, variances, rates, terms, slopes, count)
+        saddle_points(
+            &ys[count], &us[count], &variances[count], &rates[count],
+            &terms[count], &slopes[count], size - count,
+        )
+        for i in range(size):
+            term[i], slope[i] = terms[place[i]], slopes[place[i]]
 
 
 cdef inline void continue_below(real u, real floor, real* term, real* slope) noexcept nogil:
@@ -232,12 +266,8 @@ cdef void positive_law(
     cdef real floor = job.floor or (1e-30 if sizeof(real) == 4 else 1e-300)
     cdef real[BLOCK] u
     cdef int i, below = 0
-    for i in range(size):
-        u[i] = larger(scale[i] * mean[i], floor)
-    if not job.scale.shared:
-        for i in range(size):
-            u[i] = u[i] if scale[i] != 0 else <real>1
-    for i in range(size):
+    for i in range(size):  # masked samples are evaluated at a harmless mean
+        u[i] = larger(scale[i] * mean[i] + (<real>1 if scale[i] == 0 else <real>0), floor)
         below += u[i] <= floor
     if job.law == POISSON:
         for i in range(size):
@@ -275,7 +305,7 @@ cdef double chunk_misfit(Job* job, real* gradient, Py_ssize_t first, Py_ssize_t 
     cdef real* out
     cdef double total = 0
     cdef Py_ssize_t start = first
-    cdef int i, j, size
+    cdef int i, size
     for i in range(BLOCK):
         scales[i], variances[i] = (<real*>job.scale.data)[0], (<real*>job.variance.data)[0]
     for i in range(SUMS):
@@ -302,8 +332,7 @@ cdef double chunk_misfit(Job* job, real* gradient, Py_ssize_t first, Py_ssize_t 
         for i in range(size, BLOCK):
             term[i] = 0
         for i in range(SUMS):
-            for j in range(BLOCK // SUMS):
-                sums[i] += term[i + j * SUMS]
+            sums[i] += (term[i] + term[i + SUMS]) + (term[i + 2 * SUMS] + term[i + 3 * SUMS])
         start += size
     for i in range(SUMS):
         total += sums[i]
