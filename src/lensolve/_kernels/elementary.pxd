@@ -46,11 +46,13 @@ cdef inline real bring_near(real a, real b, real* doublings) noexcept nogil:
 
 cdef inline real atanh_excess(real s) noexcept nogil:
     """2 (atanh(s) - s), for |s| <= 0.21."""
-    cdef real series = 0, square = s * s
-    cdef int j
-    for j in range(4 if sizeof(real) == 4 else 10, 0, -1):
-        series = series * square + <real>(2.0 / (2 * j + 1))
-    return series * square * s
+    cdef int j, last = 4 if sizeof(real) == 4 else 10
+    cdef real square = s * s, fourth = square * square
+    cdef real odd = <real>(2.0 / (2 * last - 1)), even = <real>(2.0 / (2 * last + 1))
+    for j in range(last - 2, 0, -2):  # two chains of half the length
+        odd = odd * fourth + <real>(2.0 / (2 * j - 1))
+        even = even * fourth + <real>(2.0 / (2 * j + 1))
+    return (odd + even * square) * (square * s)
 
 
 cdef inline real log_ratio(real a, real b) noexcept nogil:
@@ -70,9 +72,8 @@ cdef inline real deviance(real count, real mean) noexcept nogil:
     """mean - count + count log(count / mean), with its leading terms cancelled on paper."""
     cdef real doublings, near = bring_near(count, mean, &doublings)
     cdef real s = (count - near) / (count + near)
-    cdef real value = (
-        (count - near) * s + (mean - near) + count * (doublings * <real>M_LN2 + atanh_excess(s))
-    )
+    cdef real coarse = mean - near + count * doublings * <real>M_LN2
+    cdef real value = coarse + (count - near) * s + count * atanh_excess(s)
     return mean if count < <real>(2e-38 if sizeof(real) == 4 else 3e-308) else value
 
 

@@ -64,11 +64,6 @@ cdef inline double stirling(double z) noexcept nogil:
     return sqrt(2 * M_PI * z) * (1 + (1 + 1 / (24 * z)) / (12 * z))
 
 
-cdef inline void poisson(real y, real u, real* term, real* slope) noexcept nogil:
-    term[0] = <real>NAN if y < <real>-1e-3 else deviance(y, u)
-    slope[0] = (u - larger(y, <real>0)) / u
-
-
 cdef inline void high_count(real y, real u, real* term, real* slope) noexcept nogil:
     cdef real half = 0.5, one = 1, inverse = one / u, gap = (u - y) * inverse
     term[0] = half * (gap * (u - y) + log_ratio(u, larger(y, one)))
@@ -265,13 +260,18 @@ cdef void positive_law(
 ) noexcept nogil:
     cdef real floor = job.floor or (1e-30 if sizeof(real) == 4 else 1e-300)
     cdef real[BLOCK] u
-    cdef int i, below = 0
+    cdef int i, below = 0, negative = 0
     for i in range(size):  # masked samples are evaluated at a harmless mean
         u[i] = larger(scale[i] * mean[i] + (<real>1 if scale[i] == 0 else <real>0), floor)
         below += u[i] <= floor
     if job.law == POISSON:
         for i in range(size):
-            poisson(y[i], u[i], &term[i], &slope[i])
+            term[i] = deviance(y[i], u[i])
+        for i in range(size):
+            slope[i] = (u[i] - larger(y[i], <real>0)) / u[i]
+            negative |= y[i] < <real>-1e-3
+        if negative:
+            term[0] = NAN
     elif job.law == HIGH_COUNT:
         for i in range(size):
             high_count(y[i], u[i], &term[i], &slope[i])

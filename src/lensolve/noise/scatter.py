@@ -1,6 +1,7 @@
 """Local variances against local means: what the data say about their own noise."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 from scipy.optimize import nnls
@@ -38,14 +39,14 @@ class Scatter:
 
         A value that is given is held.
         """
-        columns = np.stack([np.maximum(self.level - pivot, 0), np.ones_like(self.level)], axis=1)
+        regressors = np.stack([np.maximum(self.level - pivot, 0), np.ones_like(self.level)])
         free = np.array([slope is None, base is None])
         line = np.array([slope or 0.0, base or 0.0])
-        rest, least = self.power - columns @ line, self._least
+        rest, least = self.power - line @ regressors, self._least
         fitted = np.full_like(self.power, max(self.power.mean(), least))
         for _ in range(_ROUNDS):
-            line[free] = _regress(columns[:, free], rest, fitted + self.leak)
-            fitted = np.sqrt(fitted * np.maximum(columns @ line, least))
+            line[free] = _regress(regressors[free], rest, 1 / (fitted + self.leak))
+            fitted = np.sqrt(fitted * np.maximum(line @ regressors, least))
         return float(line[0]), float(line[1])
 
     def constant(self) -> float:
@@ -60,7 +61,7 @@ class Scatter:
             self.freedom * self.independence / 2 * float(np.sum(((better - worse) / spread) ** 2))
         )
 
-    @property
+    @cached_property
     def darkest(self) -> float:
         return float(np.quantile(self.level, 0.01))
 
@@ -69,8 +70,8 @@ class Scatter:
 
         That is its power in patterns that hold signal, as well as the same noise.
         """
-        columns = np.stack(
-            [np.maximum(self.level - self.darkest, 0), np.ones_like(self.level), structure], axis=1
+        regressors = np.stack(
+            [np.maximum(self.level - self.darkest, 0), np.ones_like(self.level), structure]
         )
         limit = chdtri(self.freedom, _RARE) / self.freedom
         least = self._least
@@ -78,17 +79,17 @@ class Scatter:
         for done in range(2 * _ROUNDS):
             # Outliers are first only capped, so that the fit can climb to the bright groups.
             kept = (self.power < limit * fitted) | (done < 1.5 * _ROUNDS)
-            power = np.minimum(self.power, limit * fitted)[kept]
-            line = _regress(columns[kept], power, fitted[kept])
+            power, weights = np.minimum(self.power, limit * fitted), kept / fitted
+            line = _regress(regressors, power, weights)
             if line[2] > _MOST_LEAK:
-                rest = power - _MOST_LEAK * structure[kept]
-                line = np.append(_regress(columns[kept, :2], rest, fitted[kept]), _MOST_LEAK)
-            fitted = np.sqrt(fitted * np.maximum(columns @ line, least))
+                rest = power - _MOST_LEAK * structure
+                line = np.append(_regress(regressors[:2], rest, weights), _MOST_LEAK)
+            fitted = np.sqrt(fitted * np.maximum(line @ regressors, least))
         leak = line[2] * structure[kept]
         power = (self.power[kept] - leak) / (1 - line[2])
         return replace(self, level=self.level[kept], power=power, leak=leak)
 
-    @property
+    @cached_property
     def _least(self) -> float:
         return max(self.floor, 1e-2 * float(np.quantile(self.power, 0.25)))
 
@@ -107,10 +108,10 @@ def residual_scatter(residuals: Array, mean: Array, leverage: float) -> Scatter:
     return Scatter(unit, mean[thinned] / unit, power[thinned], 1, 1 - leverage, floor)
 
 
-def _regress(columns: Array, values: Array, deviation: Array) -> Array:
-    """Non-negative least squares, reduced to its normal equations since columns are few."""
-    weighted = columns / deviation[:, None]
-    gram, target = weighted.T @ weighted, (values / deviation) @ weighted
+def _regress(regressors: Array, values: Array, weights: Array) -> Array:
+    """Non-negative least squares, reduced to its normal equations since regressors are few."""
+    weighted = regressors * weights
+    gram, target = np.einsum("ik,jk", weighted, weighted), weighted @ (values * weights)
     norms = np.sqrt(gram.diagonal()) + 1e-150
     lower = np.linalg.cholesky(gram / np.outer(norms, norms) + 1e-12 * np.eye(len(norms)))
     return nnls(lower.T, np.linalg.solve(lower, target / norms))[0] / norms * (norms > 1e-100)
