@@ -9,7 +9,7 @@ from scipy.special import chdtri
 
 from .._typing import Array
 
-_ROUNDS = 10
+_ROUNDS = 8
 _MOST_LEAK = 0.5
 _RARE = 1e-4  # the chance that noise alone gets a group set aside as an outlier
 
