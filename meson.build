@@ -12,6 +12,8 @@ topics = [
   'likelihood',
   'splines',
   'vectors',
+  'descent',
+  'smoothing',
 ]
 
 py = import('python').find_installation(pure: false)

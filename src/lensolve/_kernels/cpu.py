@@ -121,6 +121,54 @@ class Cpu:
         compiled("splines").parabolas(knots, pieces, x, value, slope)
         return value, slope
 
+    def generator(self, seed: Any) -> Any:
+        """A stream of random numbers on this device, which advances `seed` if that is a stream."""
+        return np.random.default_rng(seed)
+
+    def to_host(self, x: Array) -> Array:
+        """`x` as a NumPy array."""
+        return x
+
+    def find_free(self, x: Array, gradient: Array, low: Any, high: Any, free: Array) -> Array:
+        """Set the boolean `free` where `x` is not pressed against a bound by its gradient."""
+        if np.ndim(low) or np.ndim(high):
+            rising, falling = (x > low) | (gradient < 0), (x < high) | (gradient > 0)
+            return np.logical_and(rising, falling, out=free)
+        compiled("descent").find_free(x, gradient, low, high, _flags(free), self.workers)
+        return free
+
+    def select(self, x: Array, keep: Array, out: Array) -> Array:
+        """Set ``out = where(keep, x, 0)``; it may be `x` itself."""
+        compiled("descent").select(x, _flags(keep), out, self.workers)
+        return out
+
+    def bounded_step(
+        self, x: Array, length: float, step: Array, low: Any, high: Any, out: Array
+    ) -> Array:
+        """Set ``out = clip(x + length * step, low, high)``, and `step` to the one taken."""
+        if np.ndim(low) or np.ndim(high):
+            np.subtract(np.clip(x + length * step, low, high, out=out), x, out=step)
+            return out
+        compiled("descent").bounded_step(x, length, step, low, high, out, self.workers)
+        return out
+
+    def resample(self, x: Array, axis: int, index: Array, weights: Array) -> Array:
+        """``sum(weights[i, k] * x[index[i, k]] for k)`` along one axis."""
+        out = np.empty((*x.shape[:axis], len(index), *x.shape[axis + 1 :]), x.dtype)
+        compiled("smoothing").resample(x, axis, index, weights, out, self.workers)
+        return out
+
+    def roughness(
+        self, x: Array, weights: Array, own: float, linked: float, edge: str, out: Array
+    ) -> Array:
+        """``own Q x + linked D' Q D x``, where D takes differences of neighbours.
+
+        Q multiplies by `weights`, or by their mean over the two neighbours.
+        """
+        kernel = compiled("smoothing").roughness
+        kernel(x, weights, own, linked, x.shape, EDGES[edge], out, self.workers)
+        return out
+
     def misfit(
         self,
         law: str,
@@ -148,3 +196,7 @@ class Cpu:
         """
         kernel = compiled("likelihood").misfit
         return kernel(law, data, scale, variance, mean, gradient, floor, terms, self.workers)
+
+
+def _flags(array: Array) -> Array:
+    return array.reshape(-1).view(np.uint8)

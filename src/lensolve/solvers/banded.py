@@ -25,16 +25,7 @@ class BandedCholesky:
         size = matrices[0].shape[1]
         if any(B.shape[1] != size for B in matrices):
             raise ValueError("every term must act on the same number of unknowns")
-        self._place = place = np.arange(size)
-        width = max(map(_width, matrices))
-        if width > size // 2:
-            place = np.minimum(2 * place, 2 * (size - place) - 1)
-            folded = [
-                scipy.sparse.csr_array((B.data.copy(), place[B.indices], B.indptr), B.shape)
-                for B in matrices
-            ]
-            if (narrower := max(map(_width, folded))) < width:
-                self._place, matrices, width = place, folded, narrower
+        self._place, matrices, width = band_layout(matrices)
         band = np.zeros((size, width))
         for B, (_, weights) in zip(matrices, terms, strict=True):
             Cpu.add_gram(B, np.broadcast_to(np.ravel(weights), B.shape[:1]), band)
@@ -55,6 +46,21 @@ class BandedCholesky:
     def inverse_diagonal(self) -> Array:
         """``diag(inv(H))``, at the cost of the factor itself."""
         return Cpu.invert_band(self._factor.T.copy())[self._place, 0]
+
+
+def band_layout(matrices: list[Any]) -> tuple[Array, list[Any], int]:
+    """The better place for each unknown, the matrices with their columns so, and their width."""
+    size = matrices[0].shape[1]
+    place, width = np.arange(size), max(map(_width, matrices))
+    if width > size // 2:
+        ends_first = np.minimum(2 * place, 2 * (size - place) - 1)
+        folded = [
+            scipy.sparse.csr_array((B.data.copy(), ends_first[B.indices], B.indptr), B.shape)
+            for B in matrices
+        ]
+        if (narrower := max(map(_width, folded))) < width:
+            return ends_first, folded, narrower
+    return place, matrices, width
 
 
 def _width(matrix: scipy.sparse.csr_array) -> int:

@@ -1,0 +1,89 @@
+"""A preconditioner for curvatures that change from place to place, and for bounds."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import NamedTuple
+
+from .._typing import Array
+from .pyramid import Pyramid
+
+_COARSE_GAIN = 2.0  # makes up for the splines' fall-off within their own band
+
+
+class Notches(NamedTuple):
+    """A term ``reach * filter(reach * v)``, for narrow dips in a spectrum that splines miss."""
+
+    reach: Array
+    response: Array
+
+
+class Multilevel:
+    """An approximate inverse of ``H = sum(weight(position) * spectrum(frequency))``.
+
+    Each spline of a pyramid is scaled by its own curvature, ``sum(weight * average)``, and a
+    level adds only the softness that finer ones lack. Because splines are local, this stays
+    sound at rims, masks and bounds, where an inverse taken by FFT overshoots.
+
+    `terms` pairs each weight map with the `Pyramid.averages` of its spectrum.
+    """
+
+    def __init__(
+        self,
+        pyramid: Pyramid,
+        terms: Sequence[tuple[Array, Sequence[float]]],
+        notches: Notches | None = None,
+    ) -> None:
+        self.pyramid, self.device, self.notches = pyramid, pyramid.device, notches
+        self._curvatures = []
+        weights = [weight for weight, _ in terms]
+        for level, shape in enumerate(pyramid.shapes):
+            if level:
+                weights = [pyramid.coarsen(w, level - 1) if w.ndim else w for w in weights]
+            curvature = self.device.xp.zeros(shape, weights[0].dtype)
+            for weight, (_, averages) in zip(weights, terms, strict=True):
+                curvature += weight * averages[level]
+            curvature += 1e-12 * (float(curvature.max()) or 1.0)  # unknowns that nothing constrains
+            self._curvatures.append(curvature)
+        finest = self._curvatures.pop(0)
+        self._softness = self.device.xp.reciprocal(finest, out=finest)
+        self.hold(None)
+
+    def hold(self, free: Array | None) -> None:
+        """Stiffen whatever would move samples that are not `free`."""
+        pyramid, softest = self.pyramid, self._softness
+        held = None if free is None else ~free / softest
+        self._scales = []
+        for level, curvature in enumerate(self._curvatures):
+            if held is not None:
+                held = pyramid.coarsen(held, level)
+            finer = 1 / pyramid.coarsen(1 / softest, level)
+            softest = (1 / (curvature if held is None else curvature + held)).clip(finer, None)
+            self._scales.append(_COARSE_GAIN * (softest - finer))
+        self._reach = None if self.notches is None else self.notches.reach
+        if self._reach is not None and free is not None:
+            room = pyramid.to_level(free.astype(softest.dtype), 2)
+            room *= room
+            self._reach = self._reach * pyramid.from_level(room * room, 2)
+
+    def apply(self, v: Array, out: Array) -> Array:
+        """Set `out`, which may be `v`, to the approximation of ``inv(H) v``."""
+        waves = None
+        if self._reach is not None:
+            waves = self.device.filter(v * self._reach, self._respond, v.shape, v.shape)
+            waves *= self._reach
+        levels = [v]
+        for level in range(len(self._scales)):
+            levels.append(self.pyramid.coarsen(levels[-1], level))
+        levels[0] = self.device.xp.multiply(v, self._softness, out=out)
+        for coarse, scale in zip(levels[1:], self._scales, strict=True):
+            coarse *= scale
+        if waves is not None:
+            out += waves
+            del waves
+        for level, (fine, coarse) in reversed(list(enumerate(pairwise(levels)))):
+            fine += self.pyramid.refine(coarse, level)
+        return out
+
+    def _respond(self, transform: Array) -> None:
+        assert self.notches is not None
+        transform *= self.notches.response
