@@ -9,8 +9,8 @@ import numpy as np
 from scipy.sparse.linalg import LinearOperator
 from scipy.special import erfcx, log_ndtr
 
+from .._covariance import Covariance
 from .._typing import Array
-from .covariance import Covariance
 from .law import NoiseLaw
 from .likelihood import KernelForm, Likelihood
 from .scatter import Scatter, residual_scatter
@@ -133,6 +133,8 @@ class CorrelatedLikelihood(Likelihood):
     Censored samples count as independent of the rest, each with its own variance.
     """
 
+    correlated = True
+
     def __init__(self, law: Gaussian, data: Array, *settings: Any) -> None:
         law.require(np.shape(data))
         deviations = np.sqrt(law.covariance.diagonal()).reshape(np.shape(data))
@@ -152,6 +154,20 @@ class CorrelatedLikelihood(Likelihood):
             self._errors.solve(v.flat[self._index].astype(float)) * self.unit**2
         )
         return result
+
+    def perturbation(self, mean: Array, rng: np.random.Generator) -> Array:
+        """A normal draw whose covariance is the curvature at `mean`."""
+        draw = rng.standard_normal(mean.shape, self.dtype)
+        measured = self._errors.colour(draw.flat[self._index].astype(float))
+        draw *= self.weights(mean) ** 0.5
+        draw.flat[self._index] = self._errors.solve(measured) * self.unit
+        return draw
+
+    def whiten(self, mean: Array, columns: Array) -> Array:
+        """``R @ columns``, for an R whose ``R' R`` is the curvature at `mean`."""
+        whitened = columns * self.weights(mean).reshape(-1, 1) ** 0.5
+        whitened[self._index] = self._errors.whitener @ columns[self._index] * self.unit
+        return whitened
 
     def log_likelihood(self, mean: Array) -> float:
         normaliser = self._errors.log_determinant + self._index.size * np.log(2 * np.pi)

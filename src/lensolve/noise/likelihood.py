@@ -40,6 +40,9 @@ class Likelihood:
     measured. That sorting is done here, so it is the same under every law.
     """
 
+    #: Whether the curvature has more to it than `weights`; see `CorrelatedLikelihood`.
+    correlated = False
+
     def __init__(
         self,
         law: "NoiseLaw",

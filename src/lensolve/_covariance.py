@@ -1,5 +1,6 @@
 """A covariance matrix, dense or sparse, with its Cholesky factor."""
 
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -7,7 +8,7 @@ import scipy.linalg
 import scipy.sparse
 from scipy.sparse.linalg import aslinearoperator, splu
 
-from .._typing import Array
+from ._typing import Array
 
 _INDEFINITE = "the covariance must be positive definite; add a small variance to its diagonal"
 
@@ -54,6 +55,12 @@ class Covariance:
             factor = self._factor
             return (factor.L @ (np.sqrt(factor.U.diagonal()) * white))[factor.perm_r]
         return self._factor @ white
+
+    @cached_property
+    def whitener(self) -> Array:
+        """A dense R with ``R' R = inv(matrix)``."""
+        lower = scipy.linalg.cholesky(self.matrix.toarray(), True) if self.sparse else self._factor
+        return scipy.linalg.lapack.dtrtri(lower, lower=True)[0]
 
     def _dense_factor(self) -> tuple[Any, Array]:
         lower = scipy.linalg.cholesky(self.matrix, lower=True)
