@@ -27,7 +27,11 @@ def photograph(name: str, rng: np.random.Generator, side: int) -> np.ndarray:
 
 def points(rng: np.random.Generator, shape: tuple[int, ...], count: int, decades: float):
     scene = np.zeros(shape)
-    np.add.at(scene, tuple(rng.integers(0, shape, (count, len(shape))).T), 10 ** rng.uniform(-decades, 0, count))
+    np.add.at(
+        scene,
+        tuple(rng.integers(0, shape, (count, len(shape))).T),
+        10 ** rng.uniform(-decades, 0, count),
+    )
     return scene
 
 
@@ -47,7 +51,9 @@ def galaxy(rng: np.random.Generator, side: int, knots: float) -> np.ndarray:
 
 def cells(rng: np.random.Generator, side: int, softness: float, ndim: int = 2) -> np.ndarray:
     shape = (side,) * 2 if ndim == 2 else (side // 5, side // 3, side // 3)
-    field, texture = (ndimage.gaussian_filter(rng.normal(size=shape), s) for s in (12 / (ndim - 1), 2.5))
+    field, texture = (
+        ndimage.gaussian_filter(rng.normal(size=shape), s) for s in (12 / (ndim - 1), 2.5)
+    )
     inside = ndimage.gaussian_filter(1.0 * (field > 0.5 * field.std()), softness)
     return 0.03 + inside * np.exp(0.3 * texture / texture.std())
 

@@ -9,7 +9,10 @@ def psnr(estimate: np.ndarray, truth: np.ndarray) -> float:
 
 
 def _mirrored(data: np.ndarray, psf: np.ndarray):
-    pads = [(k, fft.next_fast_len(n + 2 * k, True) - n - k) for n, k in zip(data.shape, psf.shape, strict=True)]
+    pads = [
+        (k, fft.next_fast_len(n + 2 * k, True) - n - k)
+        for n, k in zip(data.shape, psf.shape, strict=True)
+    ]
     padded = np.pad(data, pads, "symmetric")
     wrapped = np.zeros_like(padded)
     wrapped[tuple(map(slice, psf.shape))] = psf
@@ -18,7 +21,9 @@ def _mirrored(data: np.ndarray, psf: np.ndarray):
     return padded, fft.rfftn(wrapped), frame
 
 
-def richardson_lucy(data: np.ndarray, psf: np.ndarray, truth: np.ndarray, limit: int = 2000) -> float:
+def richardson_lucy(
+    data: np.ndarray, psf: np.ndarray, truth: np.ndarray, limit: int = 2000
+) -> float:
     """The best PSNR over iteration counts."""
     padded, transfer, frame = _mirrored(np.maximum(data, 0), psf)
     x = np.full_like(padded, padded.mean())

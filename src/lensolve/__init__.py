@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from . import priors as priors
     from . import psf as psf
     from .deconvolution import deconvolve as deconvolve
+    from .inference import Nonlinear as Nonlinear
     from .inference import Problem as Problem
     from .inference import Result as Result
     from .operators import Convolution as Convolution
@@ -23,6 +24,7 @@ _MODULES = ("examples", "noise", "priors", "psf")
 _HOMES = {
     "Convolution": "operators",
     "Laplacian": "operators",
+    "Nonlinear": "inference",
     "Problem": "inference",
     "Result": "inference",
     "Stacked": "operators",

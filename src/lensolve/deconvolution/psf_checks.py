@@ -7,7 +7,7 @@ import numpy as np
 from scipy import ndimage
 
 from .._typing import Array, Shape
-from .data_checks import as_real
+from ..inference.readings import as_real
 from .psf_floor import remove_floor
 
 _CHOICES = '"center", "peak", "centroid" or an index'

@@ -26,6 +26,13 @@ class PreparedData:
     def dtype(self) -> np.dtype:
         return self.values.dtype
 
+    @property
+    def measured(self) -> Array:
+        """True where a sample is neither masked nor saturated."""
+        return (
+            self.valid if self.saturation is None else self.valid & (self.values < self.saturation)
+        )
+
     def record(self) -> dict[str, Any]:
         level = np.inf if self.saturation is None else self.saturation
         return {
@@ -37,8 +44,13 @@ class PreparedData:
         }
 
 
-def prepare_data(data: Any, mask: Any = None, saturation: Any = None) -> PreparedData:
-    """Check and copy the data. `saturation` is detected when None, and ignored when infinite."""
+def prepare_data(
+    data: Any, mask: Any = None, saturation: Any = None, detect: bool = True
+) -> PreparedData:
+    """Check and copy the data. `saturation` is detected when None, and ignored when infinite.
+
+    With `detect` off, neither saturation nor dead ends are looked for.
+    """
     readings = as_real(data, "data")
     values = np.array(np.ma.getdata(readings), dtype=result_dtype(readings.dtype), order="C")
     valid = ~np.isnan(values) & ~np.ma.getmask(readings)
@@ -52,10 +64,11 @@ def prepare_data(data: Any, mask: Any = None, saturation: Any = None) -> Prepare
             f"{infinite.sum()} samples are infinite; mask them or set them to NaN to leave them out"
         )
 
-    start, end = dead_ends(values, valid) if values.ndim == 1 else (0, 0)
+    start, end = dead_ends(values, valid) if detect and values.ndim == 1 else (0, 0)
     valid[:start] = valid[len(valid) - end :] = False
     if saturation is None:
-        return PreparedData(values, valid, find_saturation(values[valid]), (start, end))
+        found = find_saturation(values[valid]) if detect else None
+        return PreparedData(values, valid, found, (start, end))
     # In the data's own precision, or a reading clipped to the level may round to just below it.
     with np.errstate(over="ignore"):
         level = as_real(saturation, "saturation", 0).astype(values.dtype)

@@ -1,0 +1,50 @@
+"""Whether the residuals look like the noise."""
+
+from typing import Any
+
+import numpy as np
+
+from .._typing import Array
+from .posterior import Posterior
+
+
+def assess_fit(posterior: Posterior, residuals: Array) -> dict[str, Any]:
+    """Statistics of the residuals, and `problems` that they point to."""
+    model, device = posterior.model, posterior.grid.device
+    measured = device.to_host(model.measured)
+    residuals = np.where(measured, device.to_host(residuals), 0).astype(float)
+    count = np.count_nonzero(measured)
+    squares = residuals**2
+    chi_square = float(squares.sum() / count)
+    # Sparse counts and heavy tails make the mean of the squares itself uncertain.
+    error = float(squares[measured].std() / count**0.5)
+    fit: dict[str, Any] = {"chi_square": chi_square, "problems": []}
+    if chi_square > 1.25 + 3 * min(error, chi_square / 6):
+        fit["problems"].append(
+            "the residuals are larger than the noise: the noise is understated, or the "
+            "forward map (PSF, origin, background) or the bounds do not suit the data"
+        )
+    if model.lens is None:
+        return fit
+
+    signal, trust = model.signal()
+    seen = trust > 0
+    blurred = model.lens.blur.apply(posterior.x).reshape(signal.shape)
+    fit["flux"] = {
+        name: float(values.sum(dtype=float)) * posterior.grid.unit
+        for name, values in (
+            ("data", signal[seen]),
+            ("fitted", blurred[seen]),
+            ("estimate", posterior.x[model.frame]),
+        )
+    }
+    grid = residuals.reshape(model.lens.blur.range_shape)
+    lines = (np.moveaxis(grid, axis, 0) for axis in range(grid.ndim))
+    products = max(float(np.sum(line[1:] * line[:-1])) for line in lines)
+    fit["neighbour_correlation"] = correlation = products / (squares.sum() or 1.0)
+    if correlation > 0.1 + 4 / count**0.5 and chi_square > 1e-3:
+        fit["problems"].append(
+            "neighbouring residuals are correlated: the PSF may be too wide, or the noise was "
+            "smoothed by resampling"
+        )
+    return fit

@@ -1,0 +1,98 @@
+"""The maximum of the posterior, under a prior with nothing left to estimate."""
+
+from dataclasses import replace
+
+from .._typing import Array
+from ..priors import Penalty, Prior, Quadratic
+from ..priors.penalty import Flat
+from ..solvers import Solution
+from ..solvers.minimise import Metric, Stop, minimise, variation
+from .curvature import AFFORDABLE, Curvature, Exact
+from .model import Information, Model
+
+_PATIENCE = 400  # iterations after which an exact factor, if affordable, is the faster way
+
+
+def find_mode(model: Model, penalty: Penalty, x: Array, rtol: float) -> Solution:
+    """Start from `x`, which is overwritten."""
+    quadratic = model.quadratic and isinstance(penalty, Quadratic)
+    curvature = Curvature(Information(model, x), penalty.gaussian(x))
+    factorable, spent = curvature.factor_cost <= AFFORDABLE, 0
+    if quadratic and (not model.bounded or model.lens is None or curvature.spectral):
+        solution = _unbounded_minimum(curvature, x, rtol)
+        x, spent = model.clip(solution.x.copy()), solution.iterations
+        if solution.converged and bool((x == solution.x).all()):
+            return solution
+        del solution
+
+    # Bright features dominate the norm, so the faint ones are also held to a share of their noise.
+    stop = Stop(rtol, 200 * rtol**2 * model.likelihood.valid.size, frame=model.frame)
+    ways = [(False, stop)]
+    if factorable:
+        ways = [(False, replace(stop, max_iterations=_PATIENCE))] if model.lens else []
+        ways.append((True, replace(stop, max_iterations=_PATIENCE)))
+    known = [curvature.data] if not quadratic or model.lens else []
+    del curvature
+    for exact, stop in ways:
+        solution = descend(model, penalty, x, stop, known, exact)
+        x, spent = solution.x, spent + solution.iterations
+        if solution.converged:
+            break
+    return replace(solution, iterations=spent)
+
+
+def descend(
+    model: Model,
+    penalty: Penalty,
+    x: Array,
+    stop: Stop,
+    known: list[Information],
+    exact: bool = False,
+) -> Solution:
+    """Minimise from `x`. The data's curvature there is taken out of `known`, if that has it."""
+
+    def metric_at(x: Array) -> Metric:
+        curvature = Curvature(known.pop() if known else Information(model, x), penalty.gaussian(x))
+        return Exact(curvature) if exact else curvature.multilevel()
+
+    objective = model.objective(penalty)
+    return minimise(objective, x, metric_at, model.bounds, stop, model.grid.device)
+
+
+def _unbounded_minimum(curvature: Curvature, x: Array, rtol: float) -> Solution:
+    device = curvature.grid.device
+    objective = curvature.model.objective(curvature.prior)
+
+    def residual(x: Array) -> Array:
+        gradient = device.xp.empty_like(x)
+        objective(x, gradient)
+        return device.xp.negative(gradient, out=gradient)
+
+    inside = x[curvature.model.frame]
+    rtol *= min(variation(inside, device) / (device.dot(x, x) ** 0.5 or 1e-30), 1.0)
+    return curvature.solve(residual(0 * x), rtol, x0=x, residual=residual)
+
+
+def penalty_of(prior: Prior | None, model: Model) -> Penalty:
+    return Flat(model.grid) if prior is None else prior.penalty(model.grid)
+
+
+def starting_point(model: Model, penalty: Penalty | None = None) -> Array:
+    """A scene that roughly explains the data, from which even a non-convex search ends well."""
+    grid, forward = model.grid, model.forward
+    x = grid.device.xp.zeros(grid.shape, grid.dtype)
+    if model.start is not None:
+        return model.clip(x + model.start)
+    if model.lens is not None:
+        return model.first_guess()
+    # Weighted least squares on the rough readings, with a Gaussian for the prior.
+    readings = model.likelihood.signal.reshape(forward.shape)
+    data = Information(model, x, readings)
+    slopes = model.likelihood.precision(readings, readings - forward.mean(x))
+    target = forward.pull_back(data.jacobian, slopes)
+    if penalty is None:  # the best multiple of the back-projection
+        curvature = grid.device.dot(target, data.apply(target, x))
+        return model.clip(target * (grid.device.dot(target, target) / (curvature or 1.0)))
+    prior = penalty.gaussian(x)
+    prior.add(x, pull := 0 * x)
+    return model.clip(Curvature(data, prior).solve(target - pull, 0.01, max_iterations=100).x)

@@ -1,0 +1,112 @@
+"""The evidence of a stationary model, from the spectrum of the data alone."""
+
+from itertools import product
+
+import numpy as np
+import scipy.fft
+import scipy.optimize
+
+from .._typing import Array, Shape
+from ..operators import Convolution
+from ..operators.boundaries import wrap
+
+_PATCH = {1: 16384, 2: 256, 3: 64}  # samples along each axis
+_PATCHES = {1: 16, 2: 3, 3: 2}  # along each axis
+_STIFFEST = 1e7  # precision of an innovation, relative to the noise's
+
+
+class Periodogram:
+    """The power of ``signal = blur(x) + noise`` in cosines, with like frequencies pooled.
+
+    Under a prior whose spectrum of precisions is P, each coefficient has variance
+    ``|a|² / P + noise``, nearly independently of the others. That gives Whittle's form of the
+    evidence, at the cost of one transform of some patches.
+    """
+
+    def __init__(self, frames: list[Array], blur: Convolution) -> None:
+        """`frames` hold the signal on the host, with any gaps filled smoothly."""
+        shape, taps = frames[0].shape, blur.weights.shape
+        size = tuple(
+            min(n, max(_PATCH[len(shape)], 2 * k)) for n, k in zip(shape, taps, strict=True)
+        )
+        starts = [
+            np.linspace(0, n - m, min(round(n / m), _PATCHES[len(shape)])).astype(int)
+            for n, m in zip(shape, size, strict=True)
+        ]
+        # A scene that is zero outside its frame is made of sines.
+        sines = blur.boundary == "zero"
+        transform = scipy.fft.dstn if sines else scipy.fft.dctn
+        patches = [
+            frame[tuple(slice(s, s + m) for s, m in zip(corner, size, strict=True))]
+            for frame in frames
+            for corner in product(*starts)
+        ]
+        observed = sum(transform(patch, norm="ortho").astype(float) ** 2 for patch in patches)
+        waves = [np.arange(sines, m + sines) / (2 * m) for m in size]
+        roughness = sum(np.ix_(*[np.sin(np.pi * f) ** 2 * 2 / len(size) for f in waves]))
+        power = _mirrored_power(blur, size, int(sines))
+
+        kept = roughness > 0
+        observed, power, roughness = observed[kept] / len(patches), power[kept], roughness[kept]
+        bins = (8 * -np.log(roughness / 2.01)).astype(int) * 128
+        bins += (3 * -np.log((power / power.max(initial=1e-300)).clip(1e-18))).astype(int)
+        counts = np.bincount(bins)
+        used = counts > 0
+        self.observed, self.power, self.roughness = (
+            np.bincount(bins, values)[used] / counts[used]
+            for values in (observed, power, roughness)
+        )
+        self.counts = counts[used] * float(len(patches))
+
+    def fit(
+        self, orders: tuple[int, ...], noise: float, free_noise: bool = False, known: Array = None
+    ) -> tuple[Array, float]:
+        """The likeliest c in ``P = sum(c[k] * L ** orders[k])``, and variance of the noise.
+
+        The noise stays as given unless `free_noise`, and c stays `known` if that is given.
+        """
+        if not self.counts.size:
+            return np.full(len(orders), 1 / noise) if known is None else known, noise
+        basis = self.roughness ** np.array(orders)[:, None]
+        observed, weights = self.observed / noise, self.counts / self.counts.sum() ** 0.5
+
+        def misfit(logs: Array) -> tuple[float, Array]:
+            precisions, floor = np.exp(logs[:-1]), np.exp(logs[-1])
+            spectrum = precisions @ basis
+            signal = self.power / spectrum
+            total = signal + floor
+            slope = weights * (total - observed) / total**2
+            gradient = np.append(
+                -precisions * (basis @ (slope * signal / spectrum)), floor * slope.sum()
+            )
+            return weights @ (np.log(total) + observed / total), gradient
+
+        # Each order starts from its best fit alone, on a coarse scan: the misfit has plateaus.
+        scan = np.arange(-40, np.log(_STIFFEST), 2.0)
+        totals = self.power / (np.exp(scan)[:, None, None] * basis) + 1
+        start = scan[np.argmin((np.log(totals) + observed / totals) @ weights, axis=0)] - 1
+        limits = [(-60.0, np.log(_STIFFEST))] * len(orders)
+        if known is not None:
+            start = np.log(known * noise)
+            limits = [(value, value) for value in start]
+        best = scipy.optimize.minimize(
+            misfit,
+            np.append(start, 0),
+            jac=True,
+            method="L-BFGS-B",
+            bounds=[*limits, (-12, 4) if free_noise else (0, 0)],
+            options={"ftol": 1e-12, "gtol": 1e-5},
+        ).x
+        return np.exp(best[:-1]) / noise, noise * float(np.exp(best[-1]))
+
+
+def _mirrored_power(blur: Convolution, size: Shape, first: int) -> Array:
+    """The blur's power at the frequencies of a cosine transform, averaged over its mirrors."""
+    doubled = tuple(2 * m for m in size)
+    weights = blur.device.to_host(blur.weights)
+    power = np.abs(scipy.fft.rfftn(wrap(weights, blur.origin, doubled, np))) ** 2
+    for axis, m in enumerate(size):
+        index = np.arange(first, m + first)
+        mirror = -index if axis < len(size) - 1 else index
+        power = (power.take(index, axis) + power.take(mirror, axis)) / 2
+    return power.astype(float)

@@ -1,0 +1,79 @@
+"""The posterior round its mode, as a Gaussian that is cut off at the bounds."""
+
+from functools import cached_property
+from typing import Any
+
+from .._typing import Array
+from ..priors import Penalty
+from .curvature import Curvature
+from .evidence import log_evidence
+from .marginals import Marginals
+from .model import Information, Model
+from .variances import Variances, draw, marginal_variances, solved
+
+
+class Posterior:
+    """Arrays that it returns are in the user's units, on the frame, in float64.
+
+    `exact` says that noise and prior are Gaussian, so that only bounds make it approximate.
+    """
+
+    def __init__(self, model: Model, penalty: Penalty, x: Array, exact: bool, seed: Any) -> None:
+        self.model, self.penalty, self.x, self.exact, self.seed = model, penalty, x, exact, seed
+        self.grid = model.grid
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "curvature"}
+
+    @cached_property
+    def curvature(self) -> Curvature:
+        """At a bound that the gradient g presses on, the density falls as ``exp(-g x)``.
+
+        Its variance is ``1 / g²``, so g² is added to the curvature there.
+        """
+        model, x, barrier = self.model, self.x, None
+        held = (x <= model.bounds[0]) | (x >= model.bounds[1])
+        if held.any():
+            gradient = self.grid.device.xp.empty_like(x)
+            model.objective(self.penalty)(x, gradient)
+            barrier = gradient * gradient * held
+        return Curvature(Information(model, x), self.penalty.gaussian(x), barrier)
+
+    @cached_property
+    def variances(self) -> Variances:
+        rng = self.grid.device.generator(self.seed)
+        found = marginal_variances(self.curvature, rng, self.exact)
+        return found._replace(values=found.values[self.model.frame].astype(float))
+
+    @property
+    def marginals(self) -> Marginals:
+        frame, unit = self.model.frame, self.grid.unit
+        low, high = (
+            bound * unit if isinstance(bound, float) else bound[frame].astype(float) * unit
+            for bound in self.model.bounds
+        )
+        deviation = self.variances.values**0.5 * unit
+        return Marginals(self.in_frame(self.x), deviation, (low, high), self.grid.device.xp)
+
+    def in_frame(self, x: Array) -> Array:
+        return x[self.model.frame].astype(float) * self.grid.unit
+
+    def offset(self, rng: Any) -> Array:
+        """A draw of the uncut Gaussian, less the mode."""
+        return self.in_frame(draw(self.curvature, rng, 1e-3 if self.exact else 0.03)[0])
+
+    def deviation_of_sum(self, weights: Array) -> float:
+        """That of ``sum(weights * x)``, from one solve."""
+        largest = float(abs(weights).max())
+        if not largest:
+            return 0.0
+        b = self.grid.device.xp.zeros_like(self.x)
+        b[self.model.frame] = weights / largest
+        variance = self.grid.device.dot(b, solved(self.curvature, b, 0.01))
+        return variance**0.5 * largest * self.grid.unit
+
+    def log_evidence(self) -> float:
+        curvature = self.curvature
+        if curvature.barrier is not None:
+            curvature = Curvature(curvature.data, curvature.prior)
+        return log_evidence(curvature, self.penalty, self.x)

@@ -1,0 +1,147 @@
+"""A problem's parts in the user's units, from which a `Model` is built for any law."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from math import inf
+from typing import Any
+
+import numpy as np
+
+from .._kernels import Cpu
+from .._typing import Array, Shape
+from ..noise import NoiseLaw
+from ..operators import Convolution, Operator
+from ..priors import Grid, Prior
+from .forward import Forward, Nonlinear
+from .model import Model
+from .readings import PreparedData, as_real
+from .symbols import Lens
+
+
+def no_progress() -> None:
+    pass
+
+
+@dataclass(frozen=True, eq=False)
+class Setting:
+    source: Operator | Nonlinear
+    data: PreparedData
+    #: Of the unknowns.
+    shape: Shape
+    #: The shape in which the user is given them.
+    layout: Shape
+    boundary: str
+    bounds: tuple[Any, Any]
+    exposure: Array
+    background: Array
+    #: Where the user wants the search to start, if anywhere.
+    start: Array
+    device: Cpu
+    #: One for each precision; a `Problem` keeps them between solves.
+    lenses: dict[Any, Lens] = field(default_factory=dict)
+    tick: Callable[[], object] = no_progress
+    #: Whether the noise and the prior were given, estimated or inferred.
+    chosen: dict[str, str] = field(default_factory=dict)
+
+    def model(self, law: NoiseLaw, dtype: Any) -> Model:
+        """In units that bring the data and the scene near one, which float32 needs."""
+        data, source, device = self.data, self.source, self.device
+        unit = self._reach(law.offset)
+        exposure = float(np.broadcast_to(self.exposure, data.values.shape).mean(where=data.valid))
+        lens = None
+        if isinstance(source, Convolution):
+            lens = self.lenses.get(dtype) or self.lenses.setdefault(
+                dtype, Lens(source.astype(dtype))
+            )
+        grid = Grid(self.shape, self.boundary, dtype, unit / exposure, device)
+        forward = Forward(
+            source, grid, data.values.shape, self.exposure / exposure, self.background / unit
+        )
+        values = device.xp.asarray(data.values)
+        likelihood = law.observe(values, data.valid, data.saturation, unit, dtype, device.workers)
+        low, high = (
+            grid.array(bound / grid.unit) if np.ndim(bound) else bound / grid.unit
+            for bound in self.bounds
+        )
+        start = None if self.start is None else grid.array(self.start / grid.unit)
+        return Model(likelihood, forward, (low, high), lens, self._measured, start, self.tick)
+
+    def noting(self, noise: NoiseLaw | None, prior: Prior | None) -> "Setting":
+        """The same, with a note of what the user left open."""
+        fitted = "estimated from the data"
+        chosen = {
+            "noise": "inferred from the values"
+            if noise is None
+            else fitted
+            if noise.unknown
+            else "given",
+            "prior": "chosen by the evidence" if prior is not None and prior.unknown else "given",
+        }
+        return replace(self, chosen=chosen)
+
+    def record(self, law: NoiseLaw, prior: Prior | None) -> dict[str, Any]:
+        return {
+            "data": self.data.record(),
+            "noise": law.describe(),
+            "prior": None if prior is None else prior.describe(),
+            "chosen": self.chosen,
+            "scene": {
+                "boundary": self.boundary,
+                "bounds": [_brief(bound) for bound in self.bounds],
+                "background": _brief(self.background),
+                "exposure": _brief(self.exposure),
+            },
+        }
+
+    @cached_property
+    def _measured(self) -> Array:
+        return self.device.xp.asarray(self.data.measured)
+
+    def _reach(self, offset: Any) -> float:
+        values = self.data.values if np.ndim(offset) == 0 else self.data.values - offset
+        pedestal = float(offset) if np.ndim(offset) == 0 else 0.0
+        extremes = (
+            values.max(where=self.data.valid, initial=-inf),
+            values.min(where=self.data.valid, initial=inf),
+        )
+        return max(abs(float(value) - pedestal) for value in extremes) or 1.0
+
+
+def _brief(values: Any) -> Any:
+    if np.ndim(values):
+        return {"min": float(values.min()), "max": float(values.max())}
+    return float(values) if np.isfinite(values) else None
+
+
+def checked_bounds(bounds: Any, grid: Grid) -> tuple[Any, Any]:
+    """Each as a float, infinite for None, or as an array on the grid."""
+    if bounds is None:
+        return -inf, inf
+    if isinstance(bounds, str) or not np.iterable(bounds) or len(bounds) != 2:
+        raise ValueError(f"bounds must be (low, high), either may be None, or None; not {bounds!r}")
+    low, high = (
+        grid.fitted(absent if bound is None else bound, "a bound")
+        for bound, absent in zip(bounds, (-inf, inf), strict=True)
+    )
+    if not np.all(low < high):
+        raise ValueError(f"the lower bound must lie below the upper, unlike in {bounds!r}")
+    return low if low.ndim else float(low), high if high.ndim else float(high)
+
+
+def checked_map(values: Any, name: str, data: PreparedData, least: float = -inf) -> Array:
+    """A number or an array that broadcasts to the data, and is finite wherever they are valid."""
+    values = np.ma.filled(as_real(values, name, 0).astype(float), np.nan)
+    try:
+        used = np.broadcast_to(values, data.values.shape)
+    except ValueError:
+        raise ValueError(
+            f"{name} has shape {values.shape}, but the data have {data.values.shape}"
+        ) from None
+    used = used[data.valid] if values.ndim else values
+    if not np.all(np.isfinite(used) & (used >= least)) or used.max() == least:
+        wanted = "finite" if least == -inf else f"finite, at least {least:g} and somewhere more"
+        raise ValueError(f"{name} must be {wanted}; mask the samples where it is unknown")
+    if used.min() == used.max():
+        return np.array(used.max())
+    return np.where(data.valid, values, 0)

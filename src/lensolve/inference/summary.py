@@ -1,0 +1,125 @@
+"""A record, put into words."""
+
+from typing import Any
+
+Record = dict[str, Any]
+
+
+def summarise(record: Record) -> str:
+    lines = [f"{title:12}{tell(record)}" for key, title, tell in _LINES if key in record]
+    problems = record.get("fit", {}).get("problems", [])
+    return "\n".join(lines + [f"{'Poor fit':12}{problem}" for problem in problems])
+
+
+def _text(value: Any) -> str:
+    if isinstance(value, float):
+        return f"{value + 0.0:.4g}"
+    if isinstance(value, list):
+        return f"({', '.join(map(_text, value))})"
+    if isinstance(value, dict):
+        if "min" in value:
+            return f"{value['min']:.4g} to {value['max']:.4g}"
+        return f"array of {_shape(value['shape'])}"
+    return str(value)
+
+
+def _shape(shape: list[int]) -> str:
+    return " x ".join(map(str, shape))
+
+
+def _named(description: Record, key: str) -> str:
+    given = (f"{k} {_text(v)}" for k, v in description.items() if k != key and v is not None)
+    return ", ".join([description[key], *given])
+
+
+def _data(record: Record) -> str:
+    data = record["data"]
+    parts = [_shape(data["shape"])]
+    if data["masked"]:
+        parts.append(f"{data['masked']} samples left out")
+    if any(data["dead_ends"]):
+        parts.append(
+            "of which {} at the start and {} at the end are dead".format(*data["dead_ends"])
+        )
+    if data["saturated"]:
+        parts.append(f"{data['saturated']} saturated at {data['saturation']:.6g}")
+    return ", ".join(parts)
+
+
+def _psf(record: Record) -> str:
+    psf = record["psf"]
+    parts = [
+        _shape(psf["shape"]),
+        f"sum {psf['sum']:.6g}, scaled to 1",
+        f"origin {_text(psf['origin'])}",
+        f"core offset {_text(psf['core_offset'])}",
+        f"pedestal {psf['pedestal']:.4g} removed" if psf["pedestal"] else "no pedestal",
+    ]
+    if psf["negative_share"]:
+        kept = "kept" if psf["negative_lobes_kept"] else "removed as noise"
+        parts.append(f"negative values ({psf['negative_share']:.2%}) {kept}")
+    if psf["denoised"]:
+        parts.append("noisy outskirts smoothed")
+    return ", ".join(parts)
+
+
+def _noise(record: Record) -> str:
+    return f"{_named(record['noise'], 'law')} ({record['chosen']['noise']})"
+
+
+def _prior(record: Record) -> str:
+    if record["prior"] is None:
+        return "none: maximum likelihood"
+    return f"{_named(record['prior'], 'name')} ({record['chosen']['prior']})"
+
+
+def _scene(record: Record) -> str:
+    scene = record["scene"]
+    low, high = scene["bounds"]
+    limits = [
+        f"{word} {_text(b)}" for word, b in (("at least", low), ("at most", high)) if b is not None
+    ]
+    maps = [
+        f"{k} {_text(scene[k])}"
+        for k, idle in (("background", 0), ("exposure", 1))
+        if scene[k] != idle
+    ]
+    return ", ".join([f"{scene['boundary']} boundary", *(limits or ["no bounds"]), *maps])
+
+
+def _solve(record: Record) -> str:
+    solve = record["solve"]
+    state = "converged" if solve["converged"] else "NOT converged"
+    return f"{state} in {solve['iterations']} iterations"
+
+
+def _fit(record: Record) -> str:
+    fit = record["fit"]
+    parts = [f"chi-square {fit['chi_square']:.3g} per sample"]
+    if "neighbour_correlation" in fit:
+        parts.append(f"neighbour correlation {fit['neighbour_correlation']:.2f}")
+    if not fit["problems"]:
+        parts.append("residuals look like the noise")
+    if flux := fit.get("flux"):
+        parts[-1] += (
+            f"\n{'Flux':12}{flux['data']:.6g} in the data, {flux['estimate']:.6g} in the estimate"
+        )
+    return ", ".join(parts)
+
+
+def _errors(record: Record) -> str:
+    how = record["uncertainty"]
+    draws = f" ({how['draws']}), to {how['precision']:.1%}" if how["draws"] else ""
+    return f"{how['posterior']}; by {how['method']}{draws}"
+
+
+_LINES = (
+    ("data", "Data", _data),
+    ("psf", "PSF", _psf),
+    ("noise", "Noise", _noise),
+    ("prior", "Prior", _prior),
+    ("scene", "Scene", _scene),
+    ("solve", "Solve", _solve),
+    ("fit", "Fit", _fit),
+    ("uncertainty", "Error bars", _errors),
+)
