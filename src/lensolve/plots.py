@@ -73,7 +73,7 @@ def _linear_width(values: Array) -> float | None:
     finite = values[np.isfinite(values)]
     if finite.size == 0:
         return None
-    low, middle, upper, high, peak = np.percentile(finite, (10, 50, 70, 90, 100))
+    low, middle, upper, high, peak = np.percentile(finite, (20, 50, 70, 80, 100))
     if peak <= 0 or peak - middle <= 15 * (high - low) or abs(middle) > peak / 10:
         return None
     return float(max(2 * (upper - middle), abs(middle), peak * 2e-3))

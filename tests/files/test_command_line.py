@@ -223,6 +223,8 @@ def test_each_band_gets_its_own_psf(lensolve):
 def test_library_advice_reaches_the_user_as_options(lensolve):
     np.save("stack.npy", np.stack([IMAGE] * 3))
     assert "--axes 1,2" in lensolve("run stack.npy --psf psf.npy -o out.npy", 1).err
+    np.save("aside.npy", np.pad(PSF, (0, 12)))
+    assert " --origin " in lensolve("run image.fits --psf aside.npy -o out.npy", 1).err
 
 
 def test_one_bad_file_stops_no_other(lensolve):

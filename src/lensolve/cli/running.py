@@ -106,7 +106,7 @@ def restore(task: Task) -> Outcome:
             save_report(result, task.report, job.data, task.overwrite, with_std)
             files.append(task.report)
     except REFUSALS as error:
-        return Outcome(task.data, "failed", one_line(error))
+        return Outcome(task.data, "failed", str(error) or type(error).__name__)
     return Outcome(
         task.data,
         "done" if result.converged else "not converged",
@@ -182,5 +182,5 @@ def run_all(tasks: list[Task], as_json: bool) -> int:
 
 
 def _account(outcome: Outcome) -> dict[str, Any]:
-    details = {"error": outcome.text} if outcome.record is None else outcome.record
+    details = {"error": one_line(outcome.text)} if outcome.record is None else outcome.record
     return details | {"input": outcome.data, "status": outcome.status, "files": outcome.files}
