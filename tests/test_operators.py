@@ -72,6 +72,17 @@ def test_many_blocks_and_threads(target, shape, taps, boundary, dtype):
 
 @pytest.mark.parametrize("dtype", DTYPES)
 @pytest.mark.parametrize("boundary", BOUNDARIES)
+def test_long_signal_and_long_kernel(boundary, dtype):
+    rng = np.random.default_rng(11)
+    A = Convolution(rng.normal(size=700).astype(dtype), 150_001, boundary, origin=9)
+    x, y = (rng.normal(size=n).astype(dtype) for n in A.shape[::-1])
+    assert_close(A.apply(x), reference(A, x))
+    direct = Convolution(A.weights, 150_001, boundary, origin=9, method="direct")
+    assert_close(A.apply_adjoint(y), direct.apply_adjoint(y))
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("boundary", BOUNDARIES)
 @pytest.mark.parametrize(
     "shape", [(1,), (2,), (40001,), (1, 9), (9, 1), (150, 131), (2, 1, 3), (21, 30, 37)]
 )

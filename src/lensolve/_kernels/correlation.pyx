@@ -22,6 +22,8 @@ cdef enum:
     BLOCK_ROWS = 32
     BLOCK_PLANES = 32
 
+cdef tuple IDLE = (1, 1, 1, 0)
+
 ctypedef struct Axis:
     Py_ssize_t inputs, taps, outputs, offset
     Py_ssize_t block, blocks
@@ -30,6 +32,7 @@ ctypedef struct Job:
     Axis planes, rows, columns
     int edge
     bint tall  # whether tiles span several rows, which then share their loads
+    bint is_line
     Py_ssize_t tile_width, row_stride, plane_stride
 
 
@@ -51,57 +54,110 @@ cdef inline void add_tap(
 
 
 cdef inline void add_row(
-    const Job* job, vector* sums, const real* x, const real* w, Py_ssize_t row, int reached
+    vector* sums, const real* x, const real* w, Py_ssize_t step, Py_ssize_t height, Py_ssize_t taps,
+    int reached,
 ) noexcept nogil:
     """Add an input row to the tile rows that it reaches, and to the rest the row a kernel below."""
-    cdef Py_ssize_t tap, taps = job.columns.taps, step = job.row_stride, below = row + job.rows.taps
+    cdef Py_ssize_t tap
     for tap in range(taps):
-        add_tap(sums, x + row * step + tap, w + row * taps + tap, taps, 0, reached)
+        add_tap(sums, x + tap, w + tap, taps, 0, reached)
         if reached < TILE_ROWS:
-            add_tap(sums, x + below * step + tap, w + below * taps + tap, taps, reached, TILE_ROWS)
+            add_tap(sums, x + height * step + tap, w + height * taps + tap, taps, reached, TILE_ROWS)
 
 
-cdef void tall_tile(
-    const Job* job, const real* ring, Py_ssize_t slot, const real* w, real* out, Py_ssize_t stride
+cdef inline void add_plane(
+    vector* sums, const real* x, const real* w, Py_ssize_t step, Py_ssize_t height, Py_ssize_t taps,
+    bint tall,
 ) noexcept nogil:
-    cdef vector[SUMS] sums
-    cdef Py_ssize_t _, row, v, lanes = VECTOR_BYTES // sizeof(real)
-    cdef const real* x
-    for v in range(SUMS):
-        clear(&sums[v], w)
-    for _ in range(job.planes.taps):
-        x = ring + slot * job.plane_stride
-        add_row(job, sums, x, w, 0, 1)
-        add_row(job, sums, x, w, 1, 2)
-        add_row(job, sums, x, w, 2, 3)
-        for row in range(3, job.rows.taps):
-            add_row(job, sums, x, w, row, 4)
-        w += job.rows.taps * job.columns.taps
-        slot = slot + 1 if slot + 1 < job.planes.taps else 0
-    for v in range(SUMS):
-        store(out + v // TILE_VECTORS * stride + v % TILE_VECTORS * lanes, &sums[v])
-
-
-cdef void flat_tile(
-    const Job* job, const real* ring, Py_ssize_t slot, const real* w, real* out
-) noexcept nogil:
-    cdef vector[SUMS] sums
     cdef vector loaded
-    cdef Py_ssize_t _, row, tap, v, lanes = VECTOR_BYTES // sizeof(real)
-    cdef const real* x
-    for v in range(SUMS):
-        clear(&sums[v], w)
-    for _ in range(job.planes.taps):
-        for row in range(job.rows.taps):
-            x = ring + slot * job.plane_stride + row * job.row_stride
-            for tap in range(job.columns.taps):
+    cdef Py_ssize_t row, tap, v, lanes = VECTOR_BYTES // sizeof(real)
+    if tall:
+        add_row(sums, x, w, step, height, taps, 1)
+        add_row(sums, x + step, w + taps, step, height, taps, 2)
+        add_row(sums, x + 2 * step, w + 2 * taps, step, height, taps, 3)
+        for row in range(3, height):
+            add_row(sums, x + row * step, w + row * taps, step, height, taps, 4)
+    else:
+        for row in range(height):
+            for tap in range(taps):
                 for v in range(SUMS):
-                    load(&loaded, x + tap + v * lanes)
-                    madd(&sums[v], w[tap], &loaded)
-            w += job.columns.taps
-        slot = slot + 1 if slot + 1 < job.planes.taps else 0
-    for v in range(SUMS):
-        store(out + v * lanes, &sums[v])
+                    load(&loaded, x + row * step + tap + v * lanes)
+                    madd(&sums[v], w[row * taps + tap], &loaded)
+
+
+cdef inline void sum_tiles(
+    const Job* job, const real* ring, Py_ssize_t slot, const real* w, real* out, Py_ssize_t stride,
+    Py_ssize_t tiles, bint tall,
+) noexcept nogil:
+    cdef vector[SUMS] sums
+    cdef Py_ssize_t _, plane, v, lanes = VECTOR_BYTES // sizeof(real)
+    cdef Py_ssize_t depth = job.planes.taps, step = job.row_stride, plane_step = job.plane_stride
+    cdef Py_ssize_t height = job.rows.taps, taps = job.columns.taps
+    cdef Py_ssize_t across = TILE_VECTORS if tall else SUMS
+    for _ in range(tiles):
+        for v in range(SUMS):
+            clear(&sums[v], w)
+        for plane in range(depth):
+            add_plane(
+                sums, ring + slot * plane_step, w + plane * height * taps, step, height, taps, tall
+            )
+            slot = slot + 1 if slot + 1 < depth else 0
+        for v in range(SUMS):
+            store(out + v // across * stride + v % across * lanes, &sums[v])
+        ring += across * lanes
+        out += across * lanes
+
+
+cdef inline void add_three(vector* total, const real* w, vector* x) noexcept nogil:
+    madd(total, w[0], &x[0])
+    madd(total, w[1], &x[1])
+    madd(total, w[2], &x[2])
+
+
+cdef inline void add_narrow_row(vector* sums, const real* x, const real* w, int row) noexcept nogil:
+    cdef vector[3] loaded
+    cdef int q
+    for q in range(3):
+        load(&loaded[q], x + q)
+    for q in range(max(row - 2, 0), min(row + 1, TILE_ROWS)):
+        add_three(&sums[q], w + 3 * (row - q), loaded)
+
+
+cdef inline void sum_three_by_three(
+    const real* x, Py_ssize_t step, const real* w, real* out, Py_ssize_t stride, Py_ssize_t vectors
+) noexcept nogil:
+    """The one square kernel that fits in registers, beside a tile one vector wide."""
+    cdef vector[TILE_ROWS] sums
+    cdef real[9] weights
+    cdef Py_ssize_t _, q, lanes = VECTOR_BYTES // sizeof(real)
+    for q in range(9):
+        weights[q] = w[q]
+    for _ in range(vectors):
+        for q in range(TILE_ROWS):
+            clear(&sums[q], w)
+        add_narrow_row(sums, x, &weights[0], 0)
+        add_narrow_row(sums, x + step, &weights[0], 1)
+        add_narrow_row(sums, x + 2 * step, &weights[0], 2)
+        add_narrow_row(sums, x + 3 * step, &weights[0], 3)
+        add_narrow_row(sums, x + 4 * step, &weights[0], 4)
+        add_narrow_row(sums, x + 5 * step, &weights[0], 5)
+        for q in range(TILE_ROWS):
+            store(out + q * stride, &sums[q])
+        x += lanes
+        out += lanes
+
+
+cdef void sum_strip(
+    const Job* job, const real* ring, Py_ssize_t slot, const real* w, real* out, Py_ssize_t stride,
+    Py_ssize_t tiles,
+) noexcept nogil:
+    """Whole tiles, side by side."""
+    if not job.tall:
+        sum_tiles(job, ring, slot, w, out, stride, tiles, False)
+    elif job.rows.taps == job.columns.taps == 3 and job.planes.taps == 1:
+        sum_three_by_three(ring, job.row_stride, w, out, stride, tiles * TILE_VECTORS)
+    else:
+        sum_tiles(job, ring, slot, w, out, stride, tiles, True)
 
 
 cdef void fill_row(
@@ -146,32 +202,23 @@ cdef void sum_plane(
     """Cover one plane of a block with tiles. Those that overhang it go through a buffer."""
     cdef real[SUMS * MOST_LANES] overhang
     cdef Py_ssize_t tile_rows = TILE_ROWS if job.tall else 1, stride = job.columns.outputs
-    cdef Py_ssize_t top = 0, left, rows, columns, row
-    cdef const real* x
-    cdef real* target
-    cdef bint whole
+    cdef Py_ssize_t top = 0, left, rows, tiles, row
     while top < height:
         rows = min(tile_rows, height - top)
-        left = 0
+        tiles = width // job.tile_width if rows == tile_rows else 0
+        sum_strip(job, ring, slot, w, out, stride, tiles)
+        left = tiles * job.tile_width
         while left < width:
-            columns = min(job.tile_width, width - left)
-            whole = rows == tile_rows and columns == job.tile_width
-            x = ring + top * job.row_stride + left
-            target = out + top * stride + left
-            if not job.tall:
-                flat_tile(job, x, slot, w, target if whole else &overhang[0])
-            elif whole:
-                tall_tile(job, x, slot, w, target, stride)
-            else:
-                tall_tile(job, x, slot, w, &overhang[0], job.tile_width)
-            if not whole:
-                for row in range(rows):
-                    memcpy(
-                        target + row * stride, &overhang[row * job.tile_width],
-                        columns * sizeof(real),
-                    )
+            sum_strip(job, ring + left, slot, w, &overhang[0], job.tile_width, 1)
+            for row in range(rows):
+                memcpy(
+                    out + row * stride + left, &overhang[row * job.tile_width],
+                    min(job.tile_width, width - left) * sizeof(real),
+                )
             left += job.tile_width
         top += tile_rows
+        ring += tile_rows * job.row_stride
+        out += tile_rows * stride
 
 
 cdef void sum_block(
@@ -185,6 +232,13 @@ cdef void sum_block(
     cdef Py_ssize_t height = min(job.rows.block, job.rows.outputs - top)
     cdef Py_ssize_t depth = min(job.planes.block, job.planes.outputs - front)
     cdef Py_ssize_t taps = job.planes.taps, i, plane
+    cdef Py_ssize_t start = left + job.columns.offset
+    if (
+        job.is_line and width == job.columns.block
+        and 0 <= start <= job.columns.inputs - (width + job.columns.taps - 1)
+    ):  # the inside of a signal needs no copy
+        sum_strip(job, x + start, 0, w, out + left, 0, width // job.tile_width)
+        return
     for i in range(depth + taps - 1):
         fill_plane(job, x, front + i, top, left, height, width, ring + i % taps * job.plane_stride)
         if i >= taps - 1:
@@ -214,10 +268,8 @@ cdef void lay_out(Job* job, Py_ssize_t itemsize) noexcept nogil:
     job.tall = job.rows.taps >= TILE_ROWS - 1 and job.rows.outputs > 1
     job.tile_width = lanes * (TILE_VECTORS if job.tall else SUMS)
     split(&job.columns, BLOCK_BYTES // itemsize, job.tile_width)
-    if job.tall:
-        split(&job.rows, BLOCK_ROWS, TILE_ROWS)
-    else:
-        split(&job.rows, BLOCK_ROWS, 1)
+    # Few rows stay in the nearest cache, but each block copies the kernel's height once more.
+    split(&job.rows, min(4 * job.rows.taps, BLOCK_ROWS), TILE_ROWS if job.tall else 1)
     split(&job.planes, BLOCK_PLANES, 1)
     # An odd number of cache lines, so that successive rows fall in different cache sets.
     job.row_stride = (ceil_div(job.columns.block + job.columns.taps - 1, line) | 1) * line
@@ -229,7 +281,7 @@ def correlate(x, weights, tuple axes, int edge, out, int workers):
     cdef Job job
     planes, rows, columns = axes
     job.planes, job.rows, job.columns = axis_of(planes), axis_of(rows), axis_of(columns)
-    job.edge = edge
+    job.edge, job.is_line = edge, planes == rows == IDLE
     cdef Py_ssize_t taps = job.planes.taps * job.rows.taps * job.columns.taps
     cdef Samples w = samples(weights, False), source = w, target = w
     if w.size != taps:

@@ -88,6 +88,14 @@ class Cpu:
         compiled("factors").levinson(parts, columns, self.workers)
         return columns[:, 0] + 1j * columns[:, 1]
 
+    def gohberg_semencul(self, generators: Array, rows: Array) -> bool:
+        """Apply Toeplitz inverses to complex128 `rows` in place, unless FFTs would be faster."""
+        factors = compiled("factors")
+        if rows.shape[1] > factors.LONGEST_TOEPLITZ:
+            return False
+        factors.gohberg_semencul(generators.view(float), rows.view(float), self.workers)
+        return True
+
     @staticmethod
     def add_gram(matrix: Any, weights: Array, band: Array) -> None:
         """Add ``B' diag(weights) B``, for sorted CSR B, to ``band[j, d] = H[j + d, j]``."""

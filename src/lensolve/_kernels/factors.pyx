@@ -4,9 +4,20 @@ from cython.parallel cimport prange
 from libc.stdint cimport int64_t
 
 from arrays cimport threads_for
+from simd cimport (
+    VECTOR_BYTES, add_product, clear_double, load_double, madd_double, store_double, vector
+)
 
 cdef enum:
     PARTIAL_SUMS = 8
+    LONGEST = 128  # the largest Toeplitz matrix whose inverse is applied directly
+    MOST_LANES = 8
+
+LONGEST_TOEPLITZ = LONGEST
+
+ctypedef struct Lanes:  # one complex number from each of several systems
+    double[MOST_LANES] real
+    double[MOST_LANES] imag
 
 
 cdef inline double dot(const double* a, const double* b, Py_ssize_t size) noexcept nogil:
@@ -63,6 +74,69 @@ def levinson(const double[:, :, ::1] lags, double[:, :, ::1] columns, int worker
         raise ValueError("expected two arrays of shape (systems, 2, size)")
     for k in prange(systems, nogil=True, num_threads=threads_for(systems * size * size, workers)):
         levinson_one(&lags[k, 0, 0], &columns[k, 0, 0], size)
+
+
+cdef inline void add_complex(vector* sums, const Lanes* a, const Lanes* b) noexcept nogil:
+    """Add the four real products of a and b to four separate sums."""
+    cdef vector a_real, a_imag, b_real, b_imag
+    load_double(&a_real, a.real)
+    load_double(&a_imag, a.imag)
+    load_double(&b_real, b.real)
+    load_double(&b_imag, b.imag)
+    add_product(&sums[0], &a_real, &b_real)
+    add_product(&sums[1], &a_imag, &b_imag)
+    add_product(&sums[2], &a_real, &b_imag)
+    add_product(&sums[3], &a_imag, &b_real)
+
+
+cdef inline void complex_dot(
+    const Lanes* a, int a_step, bint conjugate, const Lanes* b, int b_step, Py_ssize_t terms,
+    Lanes* out,
+) noexcept nogil:
+    cdef vector[4] sums
+    cdef Py_ssize_t k
+    for k in range(4):
+        clear_double(&sums[k])
+    for k in range(terms):
+        add_complex(sums, a + k * a_step, b + k * b_step)
+    madd_double(&sums[0], 1 if conjugate else -1, &sums[1])
+    madd_double(&sums[2], -1 if conjugate else 1, &sums[3])
+    store_double(out.real, &sums[0])
+    store_double(out.imag, &sums[2])
+
+
+cdef void apply_inverses(
+    const double* generators, double* rows, Py_ssize_t systems, Py_ssize_t size
+) noexcept nogil:
+    """Up to a vector's worth of systems at once, one in each lane."""
+    cdef Lanes[LONGEST] x, v, first, second
+    cdef Lanes plus, minus
+    cdef Py_ssize_t i, lane, at, lanes = VECTOR_BYTES // sizeof(double)
+    for lane in range(lanes):
+        at = 2 * size * min(lane, systems - 1)
+        for i in range(size):
+            x[i].real[lane], x[i].imag[lane] = generators[at + 2 * i], generators[at + 2 * i + 1]
+            v[i].real[lane], v[i].imag[lane] = rows[at + 2 * i], rows[at + 2 * i + 1]
+    for i in range(size):
+        complex_dot(x, 1, True, &v[i], 1, size - i, &first[i])
+        complex_dot(&x[size - 1], -1, False, &v[i] + 1, 1, size - 1 - i, &second[i])
+    for i in range(size):
+        complex_dot(x, 1, False, &first[i], -1, i + 1, &plus)
+        complex_dot(&x[size - 1] + 1 - i, 1, True, second, 1, i, &minus)
+        for lane in range(min(systems, lanes)):
+            rows[2 * (lane * size + i)] = plus.real[lane] - minus.real[lane]
+            rows[2 * (lane * size + i) + 1] = plus.imag[lane] - minus.imag[lane]
+
+
+def gohberg_semencul(const double[:, ::1] generators, double[:, ::1] rows, int workers):
+    """Multiply each row by L(x) L(x)' - L(z) L(z)', for x its generator. Both are complex pairs."""
+    cdef Py_ssize_t systems = rows.shape[0], size = rows.shape[1] // 2, k
+    cdef Py_ssize_t lanes = VECTOR_BYTES // sizeof(double)
+    if (generators.shape[0], generators.shape[1]) != (systems, 2 * size) or size > LONGEST:
+        raise ValueError(f"expected two arrays of one shape, at most {LONGEST} wide")
+    cdef int threads = threads_for(systems * size * size, workers)
+    for k in prange(0, systems, lanes, nogil=True, num_threads=threads):
+        apply_inverses(&generators[k, 0], &rows[k, 0], systems - k, size)
 
 
 def add_gram(

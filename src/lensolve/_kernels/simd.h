@@ -11,14 +11,17 @@
 #endif
 
 #ifdef __GNUC__
+/* Sums stay in registers only if every `cdef inline` function that is handed them is inlined. */
+#undef CYTHON_INLINE
+#define CYTHON_INLINE inline __attribute__((always_inline))
 #define REGISTER(T) \
     typedef T T##s __attribute__((vector_size(VECTOR_BYTES), aligned(sizeof(T))));
-#define MADD(T) sum->of_##T += weight * x->of_##T
+#define EACH(T, statement) statement
+#define LANE(T) of_##T
 #else
 #define REGISTER(T) typedef struct { T lane[VECTOR_BYTES / sizeof(T)]; } T##s;
-#define MADD(T)                                              \
-    for (unsigned i = 0; i < VECTOR_BYTES / sizeof(T); i++) \
-        sum->of_##T.lane[i] += weight * x->of_##T.lane[i]
+#define EACH(T, statement) for (unsigned i = 0; i < VECTOR_BYTES / sizeof(T); i++) statement
+#define LANE(T) of_##T.lane[i]
 #endif
 
 REGISTER(float)
@@ -29,7 +32,13 @@ typedef struct { floats of_float; doubles of_double; } vector;
     static inline void clear_##T(vector *v) { v->of_##T = (T##s){0}; }                     \
     static inline void load_##T(vector *v, const T *p) { v->of_##T = *(const T##s *)p; }   \
     static inline void store_##T(T *p, vector *v) { *(T##s *)p = v->of_##T; }              \
-    static inline void madd_##T(vector *sum, T weight, vector *x) { MADD(T); }
+    static inline void madd_##T(vector *sum, T weight, vector *x) {                      \
+        EACH(T, sum->LANE(T) += weight * x->LANE(T));                                      \
+    }
 
 OPERATIONS(float)
 OPERATIONS(double)
+
+static inline void add_product(vector *sum, vector *a, vector *b) {
+    EACH(double, sum->LANE(double) += a->LANE(double) * b->LANE(double));
+}

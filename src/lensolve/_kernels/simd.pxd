@@ -16,6 +16,7 @@ cdef extern from "simd.h" nogil:
     void store_double(double*, vector*)
     void madd_float(vector*, float, vector*)
     void madd_double(vector*, double, vector*)
+    void add_product(vector*, vector*, vector*)  # in float64
 
 
 cdef inline void clear(vector* v, const real* _like) noexcept nogil:

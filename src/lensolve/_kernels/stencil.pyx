@@ -6,7 +6,7 @@ from arrays cimport Samples, matching, real, require_apart, samples, threads_for
 from edges cimport source_of
 
 cdef enum:
-    BLOCK = 16384  # samples in one thread's share of work at a time
+    BLOCK = 8192  # samples of a plane, few enough to stay in cache for the planes on either side
 
 ctypedef struct Grid:
     Py_ssize_t planes, rows, columns
@@ -92,8 +92,11 @@ def laplacian(x, tuple shape, int edge, out, int workers):
     require_apart(source, target)
     cdef bytes blank = bytes(8 * grid.columns if grid.dimensions > 1 else 8)
     cdef char* zeros = blank
-    for start in prange(0, size, BLOCK, nogil=True, num_threads=threads_for(size, workers)):
-        stop = min(start + BLOCK, size)
+    cdef Py_ssize_t area = grid.rows * grid.columns, block
+    cdef Py_ssize_t blocks = (area + BLOCK - 1) // BLOCK * grid.planes
+    for block in prange(blocks, nogil=True, num_threads=threads_for(size, workers)):
+        start = block % grid.planes * area + block // grid.planes * BLOCK
+        stop = min(start + BLOCK, (block % grid.planes + 1) * area)
         if source.single:
             stencil_block(
                 &grid, <float*>source.data, <float*>zeros, <float*>target.data, start, stop

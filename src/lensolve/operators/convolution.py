@@ -10,7 +10,7 @@ from .._kernels import device_of
 from .._typing import Array, Shape
 from .base import Operator, working_dtype
 from .boundaries import checked_boundary, checked_shape, convolution_matrix, wrap
-from .paths import Direct, Fourier, Geometry, Separable, fast_length, outer_factors
+from .paths import Direct, Fourier, Geometry, Segments, Separable, fast_length, outer_factors
 
 #: Unseen samples between opposite edges of an open domain, so that they do not pull on each other.
 OPEN_MARGIN = 16
@@ -76,6 +76,9 @@ class Convolution(Operator):
             "direct": Direct(self._kernel, self._geometry, self.device),
             "fft": Fourier(self._kernel, self._geometry, self.device),
         }
+        if self._kernel.ndim == 1:
+            segments = Segments(self._kernel, self._geometry, self.device)
+            paths["fft"] = min(paths["fft"], segments, key=lambda path: path.cost)
         if factors := outer_factors(self._kernel):
             paths["separable"] = Separable(factors, self._geometry, self.device)
         if method == "auto":

@@ -1,11 +1,11 @@
-"""Three ways to compute one convolution, ``out[j] = sum(w[k] * x[j + shift - k])``.
+"""Ways to compute one convolution, ``out[j] = sum(w[k] * x[j + shift - k])``.
 
 Each knows its cost, in units of one multiply-add of the direct kernel.
 """
 
 from dataclasses import dataclass
 from functools import cached_property, reduce
-from math import log2, prod
+from math import ceil, log2, prod
 
 import numpy as np
 from scipy.fft import next_fast_len
@@ -17,6 +17,7 @@ from .boundaries import extend, fold, wrap
 PASS_COST = 12  # reading and writing a sample once
 FFT_COST = 13  # for each sample and each factor of two, there and back
 CALL_COST = 60_000  # of one call from Python
+SEGMENT_BATCH = 32768  # samples transformed at once by overlap-save
 
 
 @dataclass(frozen=True)
@@ -49,15 +50,45 @@ class Direct:
         self.cost = prod(outputs) * (PASS_COST + weights.size * (1.5 if flat else 1)) + CALL_COST
 
     def forward(self, x: Array, out: Array) -> None:
-        self.device.correlate(x, self.flipped, self.forward_axes, self.geometry.edge, out)
+        self._correlate(x, self.flipped, self.forward_axes, self.geometry.edge, out)
 
     def adjoint(self, y: Array, out: Array) -> None:
         if self.geometry.edge == "reflect":
             extended = self.device.xp.empty(self.extended, out.dtype)
-            self.device.correlate(y, self.weights, self.adjoint_axes, "zero", extended)
+            self._correlate(y, self.weights, self.adjoint_axes, "zero", extended)
             out[...] = fold(extended, self.before, out.shape, "reflect")
         else:
-            self.device.correlate(y, self.weights, self.adjoint_axes, self.geometry.edge, out)
+            self._correlate(y, self.weights, self.adjoint_axes, self.geometry.edge, out)
+
+    def _correlate(self, x: Array, weights: Array, axes: tuple, edge: str, out: Array) -> None:
+        self.device.correlate(x, weights, axes, edge, out)
+
+
+class Segments(Direct):
+    """Overlap-save: a long 1-D signal as a batch of short FFTs, which vectorise and fit in cache."""
+
+    def __init__(self, weights: Array, geometry: Geometry, device: Cpu) -> None:
+        super().__init__(weights, geometry, device)
+        self.length = 2 ** ceil(log2(max(6 * weights.size, 256)))
+        self.step = self.length - weights.size + 1
+        samples = self.length * ceil(geometry.outputs[0] / self.step)
+        self.cost = samples * FFT_COST * log2(2 * self.length) + 40 * CALL_COST
+
+    def _correlate(self, x: Array, weights: Array, axes: tuple, edge: str, out: Array) -> None:
+        device, xp, length, step = self.device, self.device.xp, self.length, self.step
+        spectrum = device.rfftn(weights, (length,)).conj()
+        batch = max(SEGMENT_BATCH // length, 8)
+        span = xp.empty(batch * step + weights.size - 1, out.dtype)
+        segments = xp.lib.stride_tricks.sliding_window_view(span, length)[::step]
+        unit, idle = xp.ones(1, out.dtype), (1, 1, 1, 0)
+        for start in range(0, out.size, batch * step):
+            # A kernel of one weight copies a stretch of x, continued past its ends.
+            stretch = (x.size, 1, span.size, axes[-1][-1] + start)
+            device.correlate(x, unit, (idle, idle, stretch), edge, span)
+            part = out[start : start + batch * step]
+            product = device.transform("rfft", segments[: ceil(part.size / step)])
+            product *= spectrum
+            part[:] = device.transform("irfft", product)[:, :step].ravel()[: part.size]
 
 
 def _three_axes(inputs: Shape, taps: Shape, outputs: Shape, before: Shape | list[int]) -> tuple:
@@ -132,7 +163,9 @@ class Fourier:
         self.torus = tuple(torus)
         self.before = tuple(before for before, _ in self.widths)
         self.extended = tuple(n + sum(w) for n, w in zip(geometry.inputs, self.widths, strict=True))
-        self.cost = prod(torus) * FFT_COST * log2(2 * prod(torus)) + 8 * len(torus) * CALL_COST
+        size = prod(torus)
+        rate = FFT_COST * (2 if size == max(torus) else 1)  # a single row is not vectorised
+        self.cost = size * rate * log2(2 * size) + 8 * len(torus) * CALL_COST
 
     @cached_property
     def spectrum(self) -> Array:

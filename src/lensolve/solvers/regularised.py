@@ -96,15 +96,13 @@ def _solve(
     exact, spent = system.astype(float), 0
     limits: dict[str, Any] = {"rtol": rtol, "max_iterations": max_iterations}
     factor = _factor(exact) if method == "auto" else None
-    if system.dtype == np.float32 and method != "lsqr" and not factor and rtol >= 1e-5:
-        spectral = _spectral(system)
-        if spectral and spectral.condition < FLOAT32_CONDITION:
-            solution = _normal_cg(system, y, spectral, x0=x0, **limits)
-            if solution.converged or solution.iterations == max_iterations:
-                return solution
-            spent = solution.iterations
-        del spectral
-    precondition = factor or _spectral(exact)
+    if method != "lsqr" and not factor and rtol >= 1e-5 and (rough := _rough_spectral(system)):
+        solution = _normal_cg(system, y, rough, x0=x0, **limits)
+        if solution.converged or solution.iterations == max_iterations:
+            return solution
+        spent = solution.iterations
+        del rough, solution
+    precondition = factor or (_spectral(exact) if _is_spectral(exact) else None)
     if method == "lsqr":
         xp = system.device.xp
         b = xp.concatenate([y.ravel(), xp.zeros(system.R.shape[0])])
@@ -140,13 +138,33 @@ def _normal_cg(system: Stacked, y: Array, precondition: Product | None, **option
     )
 
 
-def _spectral(system: Stacked) -> SpectralPreconditioner | None:
-    A, R = system.A, system.R
-    if not (isinstance(A, Convolution) and isinstance(R, Convolution | Identity | Laplacian)):
+def _is_spectral(system: Stacked) -> bool:
+    return (
+        isinstance(system.A, Convolution)
+        and isinstance(system.R, Convolution | Identity | Laplacian)
+        and system.R.domain_shape == system.domain_shape
+        and system.delta > 0
+    )
+
+
+def _spectral(system: Stacked) -> SpectralPreconditioner:
+    return SpectralPreconditioner(
+        system.A, lambda shape: abs(system.delta * system.R.spectrum(shape)) ** 2
+    )
+
+
+def _rough_spectral(system: Stacked) -> Product | None:
+    """The preconditioner in float32, where that will do. Its rounding never reaches the answer."""
+    if not _is_spectral(system):
         return None
-    if system.delta == 0 or R.domain_shape != A.domain_shape:
+    blurs = [part for part in (system.A, system.R) if isinstance(part, Convolution)]
+    scales = [system.delta] + [float(abs(blur.weights).sum()) for blur in blurs]
+    if not all(1e-6 < scale < 1e6 for scale in scales):
         return None
-    return SpectralPreconditioner(A, lambda shape: abs(system.delta * R.spectrum(shape)) ** 2)
+    spectral = _spectral(system.astype(np.float32))
+    if spectral.condition > FLOAT32_CONDITION:
+        return None
+    return lambda r, out: spectral(r.astype(np.float32, copy=False), out)
 
 
 def _factor(system: Stacked) -> Product | None:

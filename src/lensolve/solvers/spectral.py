@@ -4,11 +4,12 @@ from collections.abc import Callable
 from itertools import product
 from math import pi
 
+from scipy.fft import next_fast_len
+
 from .._kernels import Cpu
 from .._typing import Array, Shape
 from ..operators import Convolution
 from ..operators.boundaries import along, wrap
-from ..operators.paths import fast_length
 from .rim import Rim
 
 
@@ -112,7 +113,7 @@ class SpectralPreconditioner:
                 transform -= force
         elif self.rims:
             blurred = transform * self.blur
-            missing = self.rims[0].solve(blurred)
+            missing = self.device.xp.ascontiguousarray(self.rims[0].solve(blurred))
             for rim in self.rims[1:]:
                 missing += rim.solve(blurred)
             self.device.multiply_spectra(missing, self.blur, conjugate=True)
@@ -133,7 +134,7 @@ def _cosine_diagonal(eigenvalues: Array, device: Cpu) -> Array:
 
 def _zero_torus(size: int, taps: int) -> int:
     """A length whose gap keeps opposite edges from meeting through the blur or the stencil."""
-    return 1 if size == 1 else fast_length(size + max(min(taps, 2 * size - 1) - 1, 2))
+    return 1 if size == 1 else next_fast_len(size + max(min(taps, 2 * size - 1) - 1, 2))
 
 
 def _mirrored_power(A: Convolution) -> Array:

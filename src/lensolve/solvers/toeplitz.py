@@ -41,20 +41,6 @@ class SlabInverse:
             return slab.astype(complex)
         return self.device.transform("rfftn", slab, axes=range(len(self.others)))
 
-    def from_frequencies(self, rows: Array) -> Array:
-        """The inverse of `to_frequencies`, from one row for each frequency."""
-        slab = rows.reshape(self.layout)
-        if self.others:
-            slab = self.device.transform(
-                "irfftn", slab, self.extent, range(len(self.others)), overwrite_x=True
-            )
-        return self.device.xp.moveaxis(slab.real, -1, self.axis)
-
-    def solve(self, slab: Array) -> Array:
-        """Apply the inverse to a slab. The result is float64."""
-        rows = self.to_frequencies(slab).reshape(-1, self.width)
-        return self.from_frequencies(self._solve_in_chunks(rows))
-
     def sandwich_diagonal(self, kernel: Array, first: int, anchor: int) -> Array:
         """The diagonal of ``B inv(T) B'``, where B convolves the slab at `first` with `kernel`.
 
@@ -69,7 +55,7 @@ class SlabInverse:
             counts[..., 1 : (self.extent[-1] + 1) // 2] = 2
         counts = counts.ravel() / prod(self.extent)
         seen = rows[:, (anchor - first - xp.arange(self.width)) % size]
-        at_anchor = counts @ (seen * self._solve_in_chunks(seen.conj())).real.sum(axis=1)
+        at_anchor = counts @ (seen * self.solve(seen.conj())).real.sum(axis=1)
         rows = transform("fft", rows, overwrite_x=True)
         entering, leaving = (
             counts @ abs(transform("ifft", transform("fft", x, size) * rows, overwrite_x=True)) ** 2
@@ -81,15 +67,19 @@ class SlabInverse:
         profile[0] = 0
         return at_anchor + xp.roll(profile, anchor)
 
-    def _solve_in_chunks(self, rows: Array) -> Array:
+    def solve(self, rows: Array) -> Array:
+        """Apply each frequency's inverse to its row, in place if `rows` is C-ordered complex128."""
+        rows = self.device.xp.ascontiguousarray(rows, complex)
+        if self.device.gohberg_semencul(self.generators, rows):
+            return rows
         length = fast_length(2 * self.width - 1)
         step = max(CHUNK // length, 1)
         for start in range(0, len(rows), step):
             chunk = slice(start, start + step)
-            rows[chunk] = self._solve_rows(self.generators[chunk], rows[chunk], length)
+            rows[chunk] = self._by_fft(self.generators[chunk], rows[chunk], length)
         return rows
 
-    def _solve_rows(self, x: Array, rows: Array, length: int) -> Array:
+    def _by_fft(self, x: Array, rows: Array, length: int) -> Array:
         xp, transform = self.device.xp, self.device.transform
         factors = xp.zeros((2, len(x), length), complex)
         factors[0, :, : self.width] = x
