@@ -9,9 +9,10 @@ from scipy.ndimage import uniform_filter
 
 from .._kernels import device_of
 from ..inference import Problem, Result
-from ..inference.problem import calibrate, check_parts, first_law, solve
+from ..inference.problem import check_parts
 from ..inference.readings import prepare_data
 from ..inference.setting import Setting
+from ..inference.solving import calibrate, first_law, solve
 from ..inference.summary import summarise
 from ..noise import NoiseLaw
 from ..operators import Convolution

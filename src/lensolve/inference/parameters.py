@@ -2,11 +2,13 @@
 
 from dataclasses import replace
 from math import exp, inf, log
+from typing import NamedTuple
 
 import numpy as np
 
 from .._typing import Array
 from ..noise import Gaussian, NoiseLaw
+from ..operators import Operator
 from ..priors import Hierarchical, Prior, Smoothness
 from .curvature import AFFORDABLE, CHEAP, Curvature
 from .evidence import determined_count
@@ -16,12 +18,19 @@ from .periodogram import Periodogram
 from .setting import Setting
 
 _MOST_UPDATES = 60
-_RANGE = 25.0  # of the logarithm of a scale, either side of where it starts
+_RANGE = 40.0  # of the logarithm of a scale, either side of where it starts
+
+
+class Fit(NamedTuple):
+    law: NoiseLaw
+    prior: Prior | None
+    #: False if the search stopped at its limit of updates.
+    settled: bool = True
 
 
 def fit_parameters(
     setting: Setting, model: Model, asked: NoiseLaw, law: NoiseLaw, prior: Prior | None, x: Array
-) -> tuple[NoiseLaw, Prior | None]:
+) -> Fit:
     """Complete the `prior`, and improve `law`, a first estimate of the one `asked` for.
 
     A convolution's spectrum gives the answer at once. The evidence itself is maximised where
@@ -29,20 +38,21 @@ def fit_parameters(
     """
     if isinstance(prior, Hierarchical):
         if prior.deviations is not None:
-            return law, prior
+            return Fit(law, prior)
         if model.lens:
             precisions, _ = _fit_spectrum(model, x, prior.orders)
-            return law, _with_deviations(prior, prior.orders, precisions**-0.5 * model.grid.unit)
+            deviations = precisions**-0.5 * model.grid.unit
+            return Fit(law, _with_deviations(prior, prior.orders, deviations))
         order = (min(max(prior.orders), 2),)
-        single = _with_deviations(prior, order, [1.0]).with_scale(model.grid.unit)
-        law, fitted = _maximise_evidence(setting, asked, law, single, True)
-        assert fitted is not None
-        return law, _with_deviations(prior, order, [fitted.scale])
+        single = _with_deviations(prior, order, [1.0]).with_scale(_spread(model, x))
+        fit = _maximise_evidence(setting, asked, law, single, True)
+        assert fit.prior is not None
+        return fit._replace(prior=_with_deviations(prior, order, [fit.prior.scale]))
 
     free_scale = prior is not None and prior.scale is None
     if not free_scale and not asked.unknown:
-        return law, prior
-    settled = model.lens is not None and not free_scale
+        return Fit(law, prior)
+    usable = model.lens is not None and not free_scale
     if model.lens and isinstance(prior, Smoothness) and not np.ndim(prior.scale):
         known = None if free_scale else np.array([(model.grid.unit / prior.scale) ** 2])
         free_sigma = isinstance(asked, Gaussian) and bool(asked.unknown)
@@ -51,14 +61,26 @@ def fit_parameters(
             law = Gaussian(law.sigma * noise**0.5)  # type: ignore[attr-defined]
         if free_scale:
             prior = prior.with_scale(float(model.grid.unit * precision**-0.5))
-        settled = True
+        usable = True
     elif prior is not None and free_scale:
-        prior = prior.with_scale(model.grid.unit * (float(x.std()) or float(abs(x).max()) or 1.0))
-    if settled:
+        prior = prior.with_scale(_spread(model, x) / _width(prior, model, x))
+    if usable:
         penalty = penalty_of(prior, model)
         if Curvature(Information(model, x), penalty.gaussian(x)).factor_cost > CHEAP:
-            return law, prior
+            return Fit(law, prior)
     return _maximise_evidence(setting, asked, law, prior, free_scale)
+
+
+def _spread(model: Model, x: Array) -> float:
+    return model.grid.unit * (float(x.std()) or float(abs(x).max()) or 1.0)
+
+
+def _width(prior: Prior, model: Model, x: Array) -> float:
+    """About the deviation that the prior allows an unknown at scale 1, given the others."""
+    unit = model.grid.unit
+    stiffness = prior.with_scale(unit).penalty(model.grid).gaussian(0 * x)
+    probe = stiffness.perturbation(model.grid.device.generator(0))
+    return (float((probe * probe).mean(dtype=float)) or 1.0) ** -0.5
 
 
 def _with_deviations(prior: Hierarchical, orders: tuple[int, ...], values: Array) -> Hierarchical:
@@ -94,45 +116,70 @@ def _fit_spectrum(
 
 def _maximise_evidence(
     setting: Setting, asked: NoiseLaw, law: NoiseLaw, prior: Prior | None, free_scale: bool
-) -> tuple[NoiseLaw, Prior | None]:
-    """MacKay's fixed point: each variance is its sum of squares over its degrees of freedom."""
-    if law.quadratic:
+) -> Fit:
+    """MacKay's fixed point: each variance is its sum of squares over its degrees of freedom.
+
+    The mode depends on the ratio of the prior's scale to the noise's deviation alone, or nearly,
+    so the search is along the logarithm of that ratio.
+    """
+    if law.quadratic and isinstance(setting.source, Operator):
         setting = replace(setting, bounds=(-inf, inf))  # as the evidence itself has none
     model, data = setting.model(law, np.float64), setting.data
     x = starting_point(model, penalty_of(prior, model))
-    place, last, free, noise_level = 0.0, None, None, inf
+    search, free = _Root(), None
     for _ in range(_MOST_UPDATES):
         penalty = penalty_of(prior, model)
         x = find_mode(model, penalty, x, 1e-3).x
         curvature = Curvature(Information(model, x), penalty.gaussian(x))
-        determined, step = determined_count(curvature), 0.0
-        if free_scale:
-            assert prior is not None
-            free = curvature.prior.log_determinant()[1] if free is None else free
-            squares = 2 * curvature.prior.value(x)
-            update = log(max(squares, 1e-30) / max(determined - free, 1e-3)) / 2
-            # The updates shrink slowly where the evidence is flat; a secant sees where they end.
-            slope = 1.0 if last is None else (last[1] - update) / (place - last[0] or inf)
-            step = float(np.clip(update / np.clip(slope, 0.2, 1.0), -3, 3))
-            step = float(np.clip(place + step, -_RANGE, _RANGE)) - place
-            last, place = (place, update), place + step
-            prior = prior.with_scale(prior.scale * exp(step))
-            if determined - free < 1e-2:  # the data are consistent with the prior's mean
-                step = 0.0
+        determined = determined_count(curvature)
+        louder, step, exact_fit = 0.0, 0.0, False
         if asked.unknown:
             leverage = determined / np.count_nonzero(data.measured)
-            if leverage > 1 - 1e-3:
-                if free_scale:  # the evidence favours no noise at all
-                    break
+            exact_fit = leverage > 1 - 1e-3
+            if exact_fit and not free_scale:
                 raise ValueError(
                     "the scene can fit these data exactly, so they do not show their noise; "
                     f"give the noise law's {' and '.join(asked.unknown)}, or a stronger prior"
                 )
             mean = model.grid.device.to_host(curvature.data.mean) * model.likelihood.unit
-            law = asked.refit(data.values, mean, data.measured, leverage)
+            law = asked.refit(data.values, mean, data.measured, min(leverage, 1 - 1e-9))
             model = setting.model(law, np.float64)
-            previous, noise_level = noise_level, log(curvature.data.typical_weight())
-            step = max(abs(step), abs(noise_level - previous) / 2)
-        if abs(step) < (1e-3 if curvature.factor_cost <= AFFORDABLE else 2e-2):
-            break
-    return law, prior
+            weights = curvature.data.typical_weight(), Information(model, x).typical_weight()
+            louder = log(weights[0] / weights[1]) / 2
+        if free_scale:
+            assert prior is not None
+            free = curvature.prior.log_determinant()[1] if free is None else free
+            squares = 2 * curvature.prior.value(x)
+            update = log(max(squares, 1e-30) / max(determined - free, 1e-9)) / 2 - louder
+            # The evidence may rise for ever toward no noise, or toward the prior's mean.
+            at_limit = exact_fit if update > 0 else determined - free < 1e-2
+            step = 0.0 if at_limit else search.step(update)
+            prior = prior.with_scale(prior.scale * exp(step + louder))
+        if max(abs(step), abs(louder)) < (1e-3 if curvature.factor_cost <= AFFORDABLE else 1e-2):
+            return Fit(law, prior)
+    return Fit(law, prior, settled=False)
+
+
+class _Root:
+    """Seeks where an update, which is positive below that place and negative above, vanishes."""
+
+    def __init__(self) -> None:
+        self.place, self.low, self.high = 0.0, -_RANGE, _RANGE
+        self.last: tuple[float, float] | None = None
+
+    def step(self, update: float) -> float:
+        """By a secant, since the updates shrink slowly where the evidence is flat."""
+        place, slope = self.place, 1.0
+        if self.last is not None:
+            moved = place - self.last[0]
+            slope = (self.last[1] - update) / (moved or inf)
+            slope = max(slope, abs(update) / max(3 * abs(moved), abs(update), 1e-30), 1e-30)
+        # Each side creeps back, because the noise's other parameters may move the root.
+        if update > 0:
+            self.low, self.high = place, min(self.high + (self.high - place) / 8, _RANGE)
+        else:
+            self.low, self.high = max(self.low - (place - self.low) / 8, -_RANGE), place
+        goal = place + min(max(update / slope, -3), 3)
+        self.place = goal if self.low <= goal <= self.high else (self.low + self.high) / 2
+        self.last = place, update
+        return self.place - place

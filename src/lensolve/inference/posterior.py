@@ -3,13 +3,29 @@
 from functools import cached_property
 from typing import Any
 
+import numpy as np
+
 from .._typing import Array
-from ..priors import Penalty
+from ..noise import NoiseLaw
+from ..priors import Penalty, Prior
+from ..priors.hierarchical import Roughness
 from .curvature import Curvature
 from .evidence import log_evidence
 from .marginals import Marginals
+from .mode import penalty_of
 from .model import Information, Model
+from .setting import Setting
 from .variances import Variances, draw, marginal_variances, solved
+
+
+def in_double(
+    setting: Setting, law: NoiseLaw, prior: Prior | None, penalty: Penalty
+) -> tuple[Model, Penalty]:
+    """The model and the penalty in float64, with any local variances kept."""
+    model = setting.model(law, np.float64)
+    if isinstance(penalty, Roughness):
+        return model, penalty.on(model.grid)
+    return model, penalty_of(prior, model)
 
 
 class Posterior:

@@ -54,7 +54,8 @@ class Setting:
             lens = self.lenses.get(dtype) or self.lenses.setdefault(
                 dtype, Lens(source.astype(dtype))
             )
-        grid = Grid(self.shape, self.boundary, dtype, unit / exposure, device)
+        frame = None if lens is None else lens.blur.frame
+        grid = Grid(self.shape, self.boundary, dtype, unit / exposure, device, frame)
         forward = Forward(
             source, grid, data.values.shape, self.exposure / exposure, self.background / unit
         )
@@ -126,7 +127,7 @@ def checked_bounds(bounds: Any, grid: Grid) -> tuple[Any, Any]:
     )
     if not np.all(low < high):
         raise ValueError(f"the lower bound must lie below the upper, unlike in {bounds!r}")
-    return low if low.ndim else float(low), high if high.ndim else float(high)
+    return tuple(b if b.min() < b.max() else float(b.max()) for b in (low, high))
 
 
 def checked_map(values: Any, name: str, data: PreparedData, least: float = -inf) -> Array:

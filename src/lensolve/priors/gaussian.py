@@ -98,10 +98,8 @@ class _Correlated(Quadratic):
 
     def __init__(self, grid: Grid, covariance: Covariance, factor: float, mean: Array) -> None:
         if covariance.matrix.shape[0] != grid.size:
-            raise ValueError(
-                f"the prior's covariance has shape {covariance.matrix.shape}, but there are "
-                f"{grid.size} unknowns, of shape {grid.shape}"
-            )
+            shape = covariance.matrix.shape
+            raise ValueError(f"the prior's covariance has shape {shape}, but {grid.described()}")
         self.grid, self.covariance, self.factor, self.mean = grid, covariance, factor, mean
 
     def add(self, x: Array, gradient: Array) -> float:

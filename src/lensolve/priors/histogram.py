@@ -42,6 +42,12 @@ class Histogram(InnovationPrior):
         _, bins, counts = np.unique(np.rint(past / step), return_inverse=True, return_counts=True)
         return cls(np.bincount(bins, past) / counts, counts, bandwidth)
 
+    def with_scale(self, scale: Any) -> Self:
+        """The same, this many times wider about its mean."""
+        mean = self.distribution.mean()
+        centres = mean + scale * (np.asarray(self.centres) - mean)
+        return type(self)(centres, self.counts, scale * self.bandwidth)
+
 
 def checked_samples(past: Any) -> Array:
     """Past observations of x, along the first axis."""

@@ -23,6 +23,8 @@ class Grid:
     dtype: Any = np.float64
     unit: float = 1.0
     device: Cpu = field(default_factory=Cpu)
+    #: The slices that the user sees, where the grid may run on past them.
+    frame: Any = None
 
     @property
     def size(self) -> int:
@@ -35,14 +37,28 @@ class Grid:
         return self.device.xp.asarray(values, self.dtype)
 
     def fitted(self, values: Any, name: str) -> Array:
-        """A number, or an array flat or on the grid, as an array that broadcasts to the grid."""
+        """A number, or an array flat or on the grid, as an array that broadcasts to the grid.
+
+        An array on the frame alone is continued past it by its edge values.
+        """
         values = np.asarray(values, float)
-        if values.size not in (1, self.size):
-            raise ValueError(
-                f"{name} has shape {values.shape}, but the unknowns have {self.shape}"
-                + (", as an open scene runs past the frame" if self.boundary == "open" else "")
-            )
+        if self.frame and values.size > 1:
+            seen = tuple(part.stop - part.start for part in self.frame)
+            if values.shape in (seen, (prod(seen),)):
+                ends = zip(self.frame, self.shape, strict=True)
+                return np.pad(
+                    values.reshape(seen), [(s.start, n - s.stop) for s, n in ends], "edge"
+                )
+        flat = 1 in (values.squeeze().ndim, len(self.shape)) and values.size == self.size
+        if values.size != 1 and not flat and values.shape != self.shape:
+            raise ValueError(f"{name} has shape {values.shape}, but {self.described()}")
         return values.reshape(self.shape if values.size > 1 else ())
+
+    def described(self) -> str:
+        """The end of a message about something that does not fit."""
+        advice = "; an open scene runs past the frame, unlike one with boundary='zero'"
+        text = f"there are {self.size} unknowns, of shape {self.shape}"
+        return text + advice if self.boundary == "open" else text
 
 
 class Penalty(ABC):
@@ -60,6 +76,10 @@ class Penalty(ABC):
 
     def value(self, x: Array) -> float:
         return self.add(x, self.grid.device.xp.zeros_like(x))
+
+    def exact_value(self, x: Array) -> float:
+        """The value without any smoothing for a solver's sake; infinite where x is impossible."""
+        return self.value(x)
 
     @abstractmethod
     def log_ratio(self, x: Array) -> float:
@@ -112,10 +132,7 @@ class Squares(Quadratic):
 
     def __init__(self, grid: Grid, factor: Operator, weights: Any, centre: Array = None) -> None:
         if factor.shape[1] != grid.size:
-            raise ValueError(
-                f"the prior is for {factor.shape[1]} unknowns, but there are {grid.size}, "
-                f"of shape {grid.shape}"
-            )
+            raise ValueError(f"the prior is for {factor.shape[1]} unknowns, but {grid.described()}")
         self.grid, self.factor, self.centre = grid, factor.astype(grid.dtype), centre
         self.weights = grid.array(weights)
         if hasattr(factor, "spectrum") and factor.domain_shape == factor.range_shape == grid.shape:
@@ -198,6 +215,9 @@ class Innovations(Penalty):
         cost, slope = self.density.cost(self._standard(x))
         gradient += self._squares.pull_back(self.grid.array(slope * self._gain))
         return float(cost.sum())
+
+    def exact_value(self, x: Array) -> float:
+        return -float(self.density.log_pdf(self._standard(x)).sum())
 
     def gaussian(self, x: Array) -> Squares:
         centre = self.grid.array(self.density.moments[0] / self._gain)
