@@ -6,6 +6,7 @@ from .._typing import Array
 from ..priors import Penalty, Prior, Quadratic
 from ..priors.penalty import Flat
 from ..solvers import Solution
+from ..solvers.interior import interior_minimum
 from ..solvers.minimise import Metric, Stop, minimise, variation
 from .curvature import AFFORDABLE, Curvature, Exact
 from .model import Information, Model
@@ -19,8 +20,12 @@ def find_mode(model: Model, penalty: Penalty, x: Array, rtol: float) -> Solution
     curvature = Curvature(Information(model, x), penalty.gaussian(x))
     factorable, spent = curvature.factor_cost <= AFFORDABLE, 0
     if quadratic and (not model.bounded or model.lens is None or curvature.spectral):
-        solution = _unbounded_minimum(curvature, x, rtol)
-        x, spent = model.clip(solution.x.copy()), solution.iterations
+        # With a factor it takes a few steps, or else only the bounds make the problem well posed.
+        limit = 20 if model.bounded and factorable and model.lens is None else None
+        solution = _unbounded_minimum(curvature, x, rtol, limit)
+        spent = solution.iterations
+        if solution.converged or not limit:
+            x = model.clip(solution.x.copy())
         if solution.converged and bool((x == solution.x).all()):
             return solution
         del solution
@@ -34,6 +39,11 @@ def find_mode(model: Model, penalty: Penalty, x: Array, rtol: float) -> Solution
     known = [curvature.data] if not quadratic or model.lens else []
     del curvature
     for exact, stop in ways:
+        if exact and model.bounded:
+            solution = _interior_minimum(model, penalty, x, rtol)
+            x, spent, known = solution.x, spent + solution.iterations, []
+            if solution.converged:
+                break
         solution = descend(model, penalty, x, stop, known, exact)
         x, spent = solution.x, spent + solution.iterations
         if solution.converged:
@@ -59,7 +69,29 @@ def descend(
     return minimise(objective, x, metric_at, model.bounds, stop, model.grid.device)
 
 
-def _unbounded_minimum(curvature: Curvature, x: Array, rtol: float) -> Solution:
+def _interior_minimum(model: Model, penalty: Penalty, x: Array, rtol: float) -> Solution:
+    grid, to_host = model.grid, model.grid.device.to_host
+
+    def curvature_at(x: Array) -> Curvature:
+        return Curvature(Information(model, grid.array(x)), penalty.gaussian(grid.array(x)))
+
+    def objective(x: Array, gradient: Array) -> float:
+        value = model.objective(penalty)(point := grid.array(x), slopes := 0 * point)
+        gradient[...] = to_host(slopes)
+        return value
+
+    found = interior_minimum(
+        objective,
+        to_host(x).astype(float),
+        lambda x, ridge: curvature_at(x).factorise(grid.device.xp.asarray(ridge)),
+        to_host(curvature_at(x).diagonal()).astype(float),
+        (to_host(model.bounds[0]), to_host(model.bounds[1])),
+        rtol,
+    )
+    return replace(found, x=model.clip(grid.array(found.x)))
+
+
+def _unbounded_minimum(curvature: Curvature, x: Array, rtol: float, limit: int | None) -> Solution:
     device = curvature.grid.device
     objective = curvature.model.objective(curvature.prior)
 
@@ -70,7 +102,7 @@ def _unbounded_minimum(curvature: Curvature, x: Array, rtol: float) -> Solution:
 
     inside = x[curvature.model.frame]
     rtol *= min(variation(inside, device) / (device.dot(x, x) ** 0.5 or 1e-30), 1.0)
-    return curvature.solve(residual(0 * x), rtol, x0=x, residual=residual)
+    return curvature.solve(residual(0 * x), rtol, x0=x, residual=residual, max_iterations=limit)
 
 
 def penalty_of(prior: Prior | None, model: Model) -> Penalty:

@@ -1,6 +1,6 @@
 """What a solve returns."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import cached_property
 from os import PathLike
 from typing import Any, NamedTuple
@@ -11,6 +11,7 @@ from .._typing import Array
 from ..noise import NoiseLaw
 from ..priors import Prior
 from .goodness import assess_fit
+from .mcmc import Chains, Sampler
 from .posterior import Posterior
 from .setting import Setting
 from .summary import summarise
@@ -81,6 +82,36 @@ class Result:
                 bend(offset) if bend else posterior.in_frame(posterior.x) + offset
             )
         return draws
+
+    def mcmc(
+        self,
+        draws: int = 500,
+        *,
+        chains: int = 4,
+        warmup: int | None = None,
+        hyperpriors: Mapping[str, Any] | None = None,
+        keep: int | None = None,
+        rng: Any = None,
+    ) -> Chains:
+        """Sample the true posterior, where `sample` draws from an approximation.
+
+        Parameters
+        ----------
+        draws, chains, warmup
+            The sweeps of each chain, rounded up to tens; how many chains; and the sweeps that each
+            discards first, by default a quarter as many and at least 100.
+        hyperpriors
+            A `scipy.stats` distribution for "sigma" (of Gaussian noise) or "scale" (of the prior),
+            which is then sampled too. None stands for a log-normal about the value in use, wide by
+            a factor of ten. By default those that were estimated are sampled; ``{}`` holds both.
+        keep
+            The most scenes to store for each chain; by default what makes 2**24 values in all.
+
+        Under a `Hierarchical` prior the draws are conditional on its inferred variances.
+        """
+        rng = self._rng if rng is None else self._device.generator(rng)
+        sampler = Sampler(self.setting, self.posterior, self.noise, self.prior, hyperpriors)
+        return sampler.run(draws, chains, warmup, keep, rng, self._scene)
 
     def sum(self, region: Any = None) -> Sum:
         """The sum over a mask, or with weights, and its deviation with correlations counted."""

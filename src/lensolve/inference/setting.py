@@ -12,6 +12,7 @@ from .._kernels import Cpu
 from .._typing import Array, Shape
 from ..noise import NoiseLaw
 from ..operators import Convolution, Operator
+from ..operators.wrapped import Foreign, Matrix
 from ..priors import Grid, Prior
 from .forward import Forward, Nonlinear
 from .model import Model
@@ -46,7 +47,7 @@ class Setting:
 
     def model(self, law: NoiseLaw, dtype: Any) -> Model:
         """In units that bring the data and the scene near one, which float32 needs."""
-        data, source, device = self.data, self.source, self.device
+        data, (source, gain), device = self.data, self._normalised, self.device
         unit = self._reach(law.offset)
         exposure = float(np.broadcast_to(self.exposure, data.values.shape).mean(where=data.valid))
         lens = None
@@ -55,7 +56,7 @@ class Setting:
                 dtype, Lens(source.astype(dtype))
             )
         frame = None if lens is None else lens.blur.frame
-        grid = Grid(self.shape, self.boundary, dtype, unit / exposure, device, frame)
+        grid = Grid(self.shape, self.boundary, dtype, unit / (exposure * gain), device, frame)
         forward = Forward(
             source, grid, data.values.shape, self.exposure / exposure, self.background / unit
         )
@@ -94,6 +95,20 @@ class Setting:
                 "exposure": _brief(self.exposure),
             },
         }
+
+    @cached_property
+    def _normalised(self) -> tuple[Operator | Nonlinear, float]:
+        """A user's matrix or operator divided by its typical gain, and that gain."""
+        source = self.source
+        if not isinstance(source, Matrix | Foreign):
+            return source, 1.0
+        source = source.astype(float)
+        response = source.apply(np.random.default_rng(0).standard_normal(source.domain_shape))
+        if not (gain := float(abs(response).mean())) < inf:
+            raise ValueError("the forward operator returns NaN or infinite values")
+        gain = gain or 1.0
+        scaled = Matrix(source.matrix / gain) if isinstance(source, Matrix) else (1 / gain) * source
+        return scaled, gain
 
     @cached_property
     def _measured(self) -> Array:

@@ -140,7 +140,6 @@ class CorrelatedLikelihood(Likelihood):
         deviations = np.sqrt(law.covariance.diagonal()).reshape(np.shape(data))
         super().__init__(Gaussian(deviations), data, *settings)
         self._errors = law._errors.among(self._index)
-        self._readings = self._data.flat[self._index].astype(np.float64)
 
     def misfit(self, mean: Array, gradient: Array) -> float:
         gradient[...] = 0

@@ -85,9 +85,6 @@ class Likelihood:
         if self.positive:
             self._set_floors(rough, kept.photon())
         self._form = self._masked_form(kept.kernel_form(readings, self.unit))
-        if self._form is None:
-            self._measured_law = law.at(self._measured)
-            self._readings = data[self._measured].astype(np.float64)
 
     def misfit(self, mean: Array, gradient: Array) -> float:
         """The negative log-likelihood up to a constant; its gradient is written in place.
@@ -103,6 +100,22 @@ class Likelihood:
                 self._measured_law.cost, self._readings, *self._chosen(mean, gradient)
             )
         return value + self._censored_misfit(mean, gradient)
+
+    def exact_misfit(self, mean: Array) -> float:
+        """The same with no continuation: infinite where the law could not give these readings."""
+        if self.law.quadratic:
+            return self.misfit(mean, self.device.xp.empty_like(mean))
+        at = self._in_data_units(mean)
+        if self.positive:
+            rounding = 100 * np.finfo(self.dtype).eps * np.abs(at).max()
+            if (at[self._valid] < -rounding).any():
+                return np.inf
+            at = np.maximum(at, 1e-300)
+        with np.errstate(all="ignore"):
+            value = -self._measured_law.log_density(self._readings, at[self._measured]).sum()
+            if self._tail_index.size:
+                value += self._tail_law.tail_cost(self._level, at[self._censored])[0].sum()
+        return np.inf if np.isnan(value) else float(value)
 
     def weights(self, mean: Array) -> Array:
         """Each sample's Fisher information, held moderate near a mean of zero; 0 where masked."""
@@ -157,6 +170,14 @@ class Likelihood:
         shortfall = self._level - np.broadcast_to(centre, at.shape)[self._censored]
         residuals[self._censored] = np.maximum(shortfall, 0)
         return self.device.xp.asarray(residuals / deviation, self.dtype)
+
+    @cached_property
+    def _measured_law(self) -> "NoiseLaw":
+        return self.law.at(self._measured)
+
+    @cached_property
+    def _readings(self) -> Array:
+        return self._data[self._measured].astype(np.float64)
 
     @cached_property
     def _baseline(self) -> float:

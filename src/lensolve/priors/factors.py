@@ -48,7 +48,7 @@ def undo(factor: Operator, innovations: Array) -> Array:
             "reflect": (fft.dctn, fft.idctn),
         }.get(factor.boundary, (fft.fftn, fft.ifftn))
         values = laplacian_eigenvalues(factor.domain_shape, factor.boundary)
-        return back(there(innovations) / np.where(values > 0, values, np.inf)).real
+        return back(there(innovations) / np.where(values > 0, values, np.inf)).real.copy()
     limit = 100 * factor.shape[1]
     x, reason, *_ = lsmr(
         factor, innovations.ravel(), atol=1e-12, btol=1e-12, conlim=0, maxiter=limit
