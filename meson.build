@@ -8,6 +8,7 @@ project(
 topics = [
   'correlation',
   'factors',
+  'records',
   'stencil',
   'likelihood',
   'splines',

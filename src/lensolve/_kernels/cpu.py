@@ -109,6 +109,22 @@ class Cpu:
         compiled("factors").invert_band(band)
         return band
 
+    @staticmethod
+    def recur(steps: Any, inputs: Array, picked: Array, out: Array) -> Array:
+        """Extend each row v of `inputs` by ``steps[r] @ v`` for each r, and keep those `picked`."""
+        compiled("records").recur(steps, inputs, picked.astype(np.intc), out)
+        return out
+
+    @staticmethod
+    def fit_records(rows: Any, *arguments: Any) -> Array:
+        """Minimise a sum of costs of ``B x`` for many records at once; see records.pyx."""
+        return compiled("records").fit(rows, *arguments)
+
+    @staticmethod
+    def record_variances(rows: Any, weights: Array, ridge: Array) -> Array:
+        """``diag(inv(B' diag(weights) B + diag(ridge)))`` for each record, in float64."""
+        return compiled("records").variances(rows, weights, ridge)
+
     def dot(self, a: Array, b: Array) -> float:
         """``sum(a * b)``, in float64 whatever the arrays' precision."""
         return compiled("vectors").dot(a, b, self.workers)
