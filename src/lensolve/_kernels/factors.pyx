@@ -5,7 +5,7 @@ from libc.stdint cimport int64_t
 
 from arrays cimport threads_for
 from simd cimport (
-    VECTOR_BYTES, add_product, clear_double, load_double, madd_double, store_double, vector
+    VECTOR_BYTES, clear_double, load_double, madd_double, muladd_double, store_double, vector
 )
 
 cdef enum:
@@ -83,10 +83,10 @@ cdef inline void add_complex(vector* sums, const Lanes* a, const Lanes* b) noexc
     load_double(&a_imag, a.imag)
     load_double(&b_real, b.real)
     load_double(&b_imag, b.imag)
-    add_product(&sums[0], &a_real, &b_real)
-    add_product(&sums[1], &a_imag, &b_imag)
-    add_product(&sums[2], &a_real, &b_imag)
-    add_product(&sums[3], &a_imag, &b_real)
+    muladd_double(&sums[0], &a_real, &b_real)
+    muladd_double(&sums[1], &a_imag, &b_imag)
+    muladd_double(&sums[2], &a_real, &b_imag)
+    muladd_double(&sums[3], &a_imag, &b_real)
 
 
 cdef inline void complex_dot(

@@ -7,9 +7,9 @@ from arrays cimport real
 from simd cimport VECTOR_BYTES, clear, load, madd, muladd, store, vector
 
 cdef enum:
-    VECTORS = 2  # in a block whose records each have a matrix, which must stay in the cache
+    VECTORS = 4  # in a block whose records each have a matrix, which must stay in the cache
     WIDE = 8  # in a block whose records share one
-    MOST_LANES = 32
+    MOST_LANES = 64
 
 # A matrix in compressed rows, which the records share.
 ctypedef struct Sparse:

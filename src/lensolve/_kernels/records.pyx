@@ -117,6 +117,7 @@ cdef void judge(Job* job, real** a, bint* settled) noexcept nogil:
     cdef real[MOST_LANES] moved, total, squares, gained, growth
     cdef real* x
     cdef real* step
+    cdef real landing
     cdef double variation
     for k in range(lanes):
         moved[k] = total[k] = squares[k] = gained[k] = growth[k] = 0
@@ -127,13 +128,14 @@ cdef void judge(Job* job, real** a, bint* settled) noexcept nogil:
     for i in range(job.start, job.stop):
         x, step = a[X] + i * lanes, a[STEP] + i * lanes
         for k in range(lanes):
-            moved[k] += step[k] * step[k]
+            landing = x[k] + step[k]
+            moved[k] += (landing if job.bounded and landing < 0.1 * x[k] else step[k]) ** 2
             total[k] += x[k]
             squares[k] += x[k] * x[k]
     for k in range(lanes):
         variation = squares[k] - total[k] * total[k] / (job.stop - job.start)
         settled[k] = (
-            moved[k] <= job.rtol * job.rtol / 4 * max(variation, 1e-3 * squares[k])
+            moved[k] <= job.rtol * job.rtol / 4 * max(variation, 1e-3 * squares[k], 1e-12)
             and gained[k] <= max(100 * job.rtol * job.rtol, 1e-8) * job.shape.size
             and not (job.bounded and growth[k] > 0)
         )

@@ -34,11 +34,10 @@ typedef struct { floats of_float; doubles of_double; } vector;
     static inline void store_##T(T *p, vector *v) { *(T##s *)p = v->of_##T; }              \
     static inline void madd_##T(vector *sum, T weight, vector *x) {                      \
         EACH(T, sum->LANE(T) += weight * x->LANE(T));                                      \
+    }                                                                                      \
+    static inline void muladd_##T(vector *sum, vector *a, vector *b) {                     \
+        EACH(T, sum->LANE(T) += a->LANE(T) * b->LANE(T));                                  \
     }
 
 OPERATIONS(float)
 OPERATIONS(double)
-
-static inline void add_product(vector *sum, vector *a, vector *b) {
-    EACH(double, sum->LANE(double) += a->LANE(double) * b->LANE(double));
-}

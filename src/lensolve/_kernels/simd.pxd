@@ -16,7 +16,8 @@ cdef extern from "simd.h" nogil:
     void store_double(double*, vector*)
     void madd_float(vector*, float, vector*)
     void madd_double(vector*, double, vector*)
-    void add_product(vector*, vector*, vector*)  # in float64
+    void muladd_float(vector*, vector*, vector*)
+    void muladd_double(vector*, vector*, vector*)
 
 
 cdef inline void clear(vector* v, const real* _like) noexcept nogil:
@@ -45,3 +46,10 @@ cdef inline void madd(vector* total, real weight, vector* x) noexcept nogil:
         madd_float(total, weight, x)
     else:
         madd_double(total, weight, x)
+
+
+cdef inline void muladd(vector* total, vector* a, vector* b, const real* _like) noexcept nogil:
+    if real is float:
+        muladd_float(total, a, b)
+    else:
+        muladd_double(total, a, b)

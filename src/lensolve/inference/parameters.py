@@ -1,5 +1,6 @@
 """Estimating what a noise law and a prior leave unknown, by the evidence."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from math import exp, inf, log
 from typing import NamedTuple
@@ -29,18 +30,25 @@ class Fit(NamedTuple):
 
 
 def fit_parameters(
-    setting: Setting, model: Model, asked: NoiseLaw, law: NoiseLaw, prior: Prior | None, x: Array
+    setting: Setting,
+    model: Model,
+    asked: NoiseLaw,
+    law: NoiseLaw,
+    prior: Prior | None,
+    x: Array,
+    others: Sequence[Model] = (),
 ) -> Fit:
     """Complete the `prior`, and improve `law`, a first estimate of the one `asked` for.
 
     A convolution's spectrum gives the answer at once. The evidence itself is maximised where
-    there is no such spectrum, or where that is cheap too.
+    there is no such spectrum, or where that is cheap too. The spectrum is pooled with those of
+    any `others`, which are frames of the same shape and blur.
     """
     if isinstance(prior, Hierarchical):
         if prior.deviations is not None:
             return Fit(law, prior)
         if model.lens:
-            precisions, _ = _fit_spectrum(model, x, prior.orders)
+            precisions, _ = _fit_spectrum(model, x, others, prior.orders)
             deviations = precisions**-0.5 * model.grid.unit
             return Fit(law, _with_deviations(prior, prior.orders, deviations))
         order = (min(max(prior.orders), 2),)
@@ -56,7 +64,7 @@ def fit_parameters(
     if model.lens and isinstance(prior, Smoothness) and not np.ndim(prior.scale):
         known = None if free_scale else np.array([(model.grid.unit / prior.scale) ** 2])
         free_sigma = isinstance(asked, Gaussian) and bool(asked.unknown)
-        (precision,), noise = _fit_spectrum(model, x, (2,), free_sigma, known)
+        (precision,), noise = _fit_spectrum(model, x, others, (2,), free_sigma, known)
         if free_sigma:
             law = Gaussian(law.sigma * noise**0.5)  # type: ignore[attr-defined]
         if free_scale:
@@ -66,7 +74,7 @@ def fit_parameters(
         prior = prior.with_scale(_spread(model, x) / _width(prior, model, x))
     if usable:
         penalty = penalty_of(prior, model)
-        if Curvature(Information(model, x), penalty.gaussian(x)).factor_cost > CHEAP:
+        if others or Curvature(Information(model, x), penalty.gaussian(x)).factor_cost > CHEAP:
             return Fit(law, prior)
     return _maximise_evidence(setting, asked, law, prior, free_scale)
 
@@ -90,11 +98,31 @@ def _with_deviations(prior: Hierarchical, orders: tuple[int, ...], values: Array
 
 
 def _fit_spectrum(
-    model: Model, x: Array, orders: tuple[int, ...], free_noise: bool = False, known: Array = None
+    model: Model,
+    x: Array,
+    others: Sequence[Model],
+    orders: tuple[int, ...],
+    free_noise: bool = False,
+    known: Array = None,
 ) -> tuple[Array, float]:
     """The precision of each order, and the noise's variance relative to what the model has."""
     assert model.lens is not None
-    device, law = model.grid.device, model.likelihood.law
+    law, unit = model.likelihood.law, model.grid.unit
+    evened = [_evened(model, x, unit), *(_evened(m, starting_point(m), unit) for m in others)]
+    frames, variances = zip(*evened, strict=True)
+    variance = sum(variances) / len(variances)
+    # Under other laws the data's variance may be far from what their curvature suggests.
+    free_noise = free_noise or not (law.quadratic or law.photon() is not None)
+    precisions, fitted = Periodogram(list(frames), model.lens.blur).fit(
+        orders, variance, free_noise, known
+    )
+    return precisions, fitted / variance
+
+
+def _evened(model: Model, x: Array, unit: float) -> tuple[Array, float]:
+    """The signal on the host with its gaps filled, and the variance of its noise, in `unit`."""
+    assert model.lens is not None
+    device, ratio = model.grid.device, model.grid.unit / unit
     signal, trust = model.signal()
     data = Information(model, x)
     variance = 1 / data.typical_weight()
@@ -105,13 +133,8 @@ def _fit_spectrum(
         noisy = (kept * kept / data.weights.clip(1e-30, None))[model.measured]
         variance = float(noisy.sum(dtype=float)) / kept.size
         signal = smooth + kept * (signal - smooth)
-    # Under other laws the data's variance may be far from what their curvature suggests.
-    free_noise = free_noise or not (law.quadratic or law.photon() is not None)
     frame = device.to_host(signal).reshape(model.lens.blur.range_shape)
-    precisions, fitted = Periodogram([frame], model.lens.blur).fit(
-        orders, variance, free_noise, known
-    )
-    return precisions, fitted / variance
+    return frame if ratio == 1 else frame * ratio, variance * ratio**2
 
 
 def _maximise_evidence(

@@ -1,7 +1,7 @@
 """From a setting to its result: estimate what is unknown, then find the mode."""
 
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
@@ -85,22 +85,33 @@ def first_law(setting: Setting, noise: NoiseLaw | None) -> NoiseLaw:
 
 
 def calibrate(
-    setting: Setting, noise: NoiseLaw | None, prior: Prior | None, law: NoiseLaw | None = None
+    setting: Setting,
+    noise: NoiseLaw | None,
+    prior: Prior | None,
+    law: NoiseLaw | None = None,
+    others: Sequence[Model] = (),
 ) -> tuple[Model, NoiseLaw, Prior | None, Array]:
-    """The model, the law and the prior with nothing left unknown, and a scene to start from."""
-    model, fit, x = _calibrate(setting, noise, prior, law)
+    """The model, the law and the prior with nothing left unknown, and a scene to start from.
+
+    The parameters are pooled with those of any `others`, frames of the same shape and blur.
+    """
+    model, fit, x = _calibrate(setting, noise, prior, law, others)
     return model, fit.law, fit.prior, x
 
 
 def _calibrate(
-    setting: Setting, noise: NoiseLaw | None, prior: Prior | None, law: NoiseLaw | None
+    setting: Setting,
+    noise: NoiseLaw | None,
+    prior: Prior | None,
+    law: NoiseLaw | None,
+    others: Sequence[Model] = (),
 ) -> tuple[Model, Fit, Array]:
     law = law or first_law(setting, noise)
     if noise is None:
         noise = Gaussian() if isinstance(law, Gaussian) and not np.ndim(law.sigma) else law
     model = _model(setting, law)
     x = starting_point(model)
-    fit = fit_parameters(setting, model, noise, law, prior, x)
+    fit = fit_parameters(setting, model, noise, law, prior, x, others)
     if not fit.settled:
         warnings.warn(
             "the estimates of the noise and the prior's scale did not settle; give one of them",
