@@ -84,6 +84,19 @@ def test_volumes_to_a_tight_tolerance(boundary):
     assert error(A.T @ (A @ x) + 0.04 * (L @ (L @ x)), A.T @ y) < 1e-10
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("penalty", ["stencil", "identity", "difference"])
+def test_hard_zero_boundary_problems_are_solved_on_the_rim(penalty, dtype):
+    A, L, y = problem((74, 91), (5, 6), "zero", dtype)
+    difference = Convolution([[1], [-1]], y.shape)
+    R = {"stencil": L, "identity": None, "difference": difference}[penalty]
+    solution = tikhonov(A, y, 0.02, R)
+    reference = tikhonov(A, y, 0.02, R, "cg", rtol=1e-5)
+    assert solution.x.dtype == dtype
+    assert error(solution.x, reference.x) < 1e-4
+    assert solution.iterations < reference.iterations
+
+
 @pytest.mark.parametrize("method", ["auto", "cg", "lsqr"])
 def test_any_operator_and_any_start(method):
     pylops = pytest.importorskip("pylops")

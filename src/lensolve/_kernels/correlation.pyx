@@ -62,7 +62,9 @@ cdef inline void add_row(
     for tap in range(taps):
         add_tap(sums, x + tap, w + tap, taps, 0, reached)
         if reached < TILE_ROWS:
-            add_tap(sums, x + height * step + tap, w + height * taps + tap, taps, reached, TILE_ROWS)
+            add_tap(
+                sums, x + height * step + tap, w + height * taps + tap, taps, reached, TILE_ROWS
+            )
 
 
 cdef inline void add_plane(

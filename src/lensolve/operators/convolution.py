@@ -66,7 +66,7 @@ class Convolution(Operator):
         shift = tuple(s + c for s, c in zip(starts, centre, strict=True))
         # An open frame never sees past its domain, so there the edge rule is moot.
         geometry = Geometry(domain, shape, shift, "zero" if boundary == "open" else boundary)
-        self._kernel, self._geometry = kernel, geometry
+        self._kernel, self._centre, self._geometry = kernel, centre, geometry
         self.method, self._path = self._choose_path(method)
 
     def _choose_path(self, method: str) -> tuple[str, Direct | Separable | Fourier]:
@@ -96,6 +96,16 @@ class Convolution(Operator):
     def spectrum(self, shape: Shape) -> Array:
         """The ``rfftn`` of the kernel wound round a torus of `shape`, with its origin at 0."""
         return self.device.rfftn(wrap(self.weights, self.origin, shape, self.device.xp))
+
+    @property
+    def reach(self) -> list[tuple[int, int]]:
+        """How far a sample spreads, backward and forward, along each axis."""
+        return [(c, k - 1 - c) for c, k in zip(self._centre, self._kernel.shape, strict=True)]
+
+    def on_torus(self, shape: Shape, dtype: Any) -> "Convolution":
+        """The same blur, periodic on another grid."""
+        kernel = self._kernel.astype(dtype)
+        return Convolution(kernel, shape, "periodic", self._centre, self._workers)
 
     def tosparse(self) -> scipy.sparse.csr_array:
         geometry = self._geometry

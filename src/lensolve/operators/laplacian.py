@@ -36,6 +36,15 @@ class Laplacian(Operator):
         ]
         return sum(xp.ix_(*terms))
 
+    @property
+    def reach(self) -> list[tuple[int, int]]:
+        """How far a sample spreads, backward and forward, along each axis."""
+        return [(1, 1)] * len(self.domain_shape)
+
+    def on_torus(self, shape: Shape, dtype: Any) -> "Laplacian":
+        """The same stencil, periodic on another grid."""
+        return Laplacian(shape, "periodic", dtype, self._workers)
+
     def tosparse(self) -> scipy.sparse.csr_array:
         shape = self.domain_shape
         centre = (1,) * len(shape)

@@ -65,7 +65,7 @@ class Direct:
 
 
 class Segments(Direct):
-    """Overlap-save: a long 1-D signal as a batch of short FFTs, which vectorise and fit in cache."""
+    """Overlap-save: a long 1-D signal as a batch of short FFTs, which vectorise and stay cached."""
 
     def __init__(self, weights: Array, geometry: Geometry, device: Cpu) -> None:
         super().__init__(weights, geometry, device)

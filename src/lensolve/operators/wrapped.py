@@ -30,6 +30,15 @@ class Identity(Operator):
         """The eigenvalues on a torus, in a shape that broadcasts against ``rfftn``."""
         return self.device.xp.ones((1,) * len(shape), self.dtype)
 
+    @property
+    def reach(self) -> list[tuple[int, int]]:
+        """How far a sample spreads along each axis: nowhere."""
+        return [(0, 0)] * len(self.domain_shape)
+
+    def on_torus(self, shape: Shape, dtype: Any) -> "Identity":
+        """The identity on another grid."""
+        return Identity(shape, dtype)
+
     def tosparse(self) -> scipy.sparse.csr_array:
         return scipy.sparse.eye_array(self.shape[0], dtype=self.dtype, format="csr")
 

@@ -2,6 +2,7 @@
 
 import warnings
 from dataclasses import replace
+from functools import partial
 from math import frexp
 from typing import Any
 
@@ -11,6 +12,7 @@ from .._typing import Array, Shape
 from ..operators import Convolution, Identity, Laplacian, Operator, Stacked
 from ..operators.base import working_dtype
 from .banded import BandedCholesky
+from .capacitance import Capacitance
 from .conjugate_gradients import cg
 from .convergence import ConvergenceWarning, Product, Solution, checked_limits
 from .least_squares import lsqr
@@ -19,8 +21,10 @@ from .spectral import SpectralPreconditioner
 METHODS = ("auto", "lsqr", "cg")
 #: Factor directly up to this many unknowns, or this many entries in a 1-D blur's band.
 FEW_UNKNOWNS, NARROW_BAND = 256, 100_000
-#: Past this condition number, iterating in float32 no longer makes progress.
-FLOAT32_CONDITION = 1e9
+#: Condition numbers past which solving on the rim repays its set-up, and float32 stalls.
+HARD_CONDITION, FLOAT32_CONDITION = 2e3, 1e10
+#: Iterations with a float32 preconditioner, after which float64 takes over.
+PATIENCE = 1000
 
 
 def tikhonov(
@@ -46,7 +50,8 @@ def tikhonov(
         The data, flat or in the shape of the range of `A`. The solution is laid out likewise.
     method
         "cg" on the normal equations or "lsqr" on ``[A; delta R] x = [y; 0]``. "auto" factors
-        small and narrow-banded problems, and otherwise takes "cg".
+        small and narrow-banded problems, solves zero-boundary blurs on their rim, and otherwise
+        takes "cg".
     x0
         Where to start. It does not change the answer.
     rtol
@@ -93,49 +98,75 @@ def _on_grid(name: str, values: Array, shape: Shape) -> Array:
 def _solve(
     system: Stacked, y: Array, method: str, x0: Array, rtol: float, max_iterations: int | None
 ) -> Solution:
+    """Try the fast solvers that need a moderate condition, then one that is all float64."""
     exact, spent = system.astype(float), 0
-    limits: dict[str, Any] = {"rtol": rtol, "max_iterations": max_iterations}
+    options: dict[str, Any] = {"x0": x0, "rtol": rtol, "max_iterations": max_iterations}
     factor = _factor(exact) if method == "auto" else None
-    if method != "lsqr" and not factor and rtol >= 1e-5 and (rough := _rough_spectral(system)):
-        solution = _normal_cg(system, y, rough, x0=x0, **limits)
-        if solution.converged or solution.iterations == max_iterations:
-            return solution
-        spent = solution.iterations
-        del rough, solution
+    if method != "lsqr" and not factor and _fits_float32(system):
+        rough = _spectral(system.astype(np.float32))
+        is_hard = HARD_CONDITION < rough.condition < FLOAT32_CONDITION
+        if method == "auto" and max_iterations is None and is_hard and Capacitance.suits(system):
+            solution = _solve_on_rim(system, y, rtol)
+            if solution.converged:
+                return solution
+            spent += solution.iterations
+        if rtol >= 1e-5 and rough.condition < FLOAT32_CONDITION:
+            # The rounding of a preconditioner never reaches the answer, so float64 can use it too.
+            solution = _normal_cg(
+                system,
+                y,
+                lambda r, out: rough(r.astype(np.float32, copy=False), out),
+                **{**options, "max_iterations": min(max_iterations or PATIENCE, PATIENCE)},
+            )
+            spent += solution.iterations
+            if solution.converged or solution.iterations == max_iterations:
+                return replace(solution, iterations=spent)
+            if np.isfinite(solution.x).all():
+                options["x0"] = solution.x
     precondition = factor or (_spectral(exact) if _is_spectral(exact) else None)
     if method == "lsqr":
         xp = system.device.xp
         b = xp.concatenate([y.ravel(), xp.zeros(system.R.shape[0])])
-        return lsqr(exact, b, precondition, x0=x0, **limits)
-    solution = _normal_cg(exact, y, precondition, x0=x0, **limits)
+        return lsqr(exact, b, precondition, **options)
+    solution = _normal_cg(exact, y, precondition, **options)
     return replace(solution, iterations=spent + solution.iterations)
 
 
+def _half_gradient(system: Stacked, x: Array, y: Array | None, out: Array | None) -> Array:
+    """``A'(A x - y) + delta² R'R x``, where `y` of None is zero."""
+    A, R = system.A, system.R
+    misfit = A.apply(x)
+    if y is not None:
+        misfit -= y
+    out = A.apply_adjoint(misfit, out)
+    del misfit
+    roughness = R.apply_adjoint(R.apply(x.reshape(R.domain_shape)))
+    return system.device.axpby(system.delta**2, roughness, 1, out)
+
+
+def _residual(system: Stacked, y: Array, x: Array) -> Array:
+    """The residual of the normal equations, taken in float64 and given in the type of `x`."""
+    gradient = _half_gradient(system.astype(float), x.astype(float, copy=False), y, None)
+    return system.device.xp.negative(gradient, dtype=x.dtype)
+
+
 def _normal_cg(system: Stacked, y: Array, precondition: Product | None, **options: Any) -> Solution:
-    """Conjugate gradients on ``(A'A + delta² R'R) x = A'y``, with residuals taken in float64."""
-
-    def half_gradient(system: Stacked, x: Array, y: Array | None, out: Array | None) -> Array:
-        A, R = system.A, system.R
-        misfit = A.apply(x)
-        if y is not None:
-            misfit -= y
-        out = A.apply_adjoint(misfit, out)
-        del misfit
-        roughness = R.apply_adjoint(R.apply(x.reshape(R.domain_shape)))
-        return system.device.axpby(system.delta**2, roughness, 1, out)
-
-    def residual(x: Array) -> Array:
-        gradient = half_gradient(system.astype(float), x.astype(float, copy=False), y, None)
-        return system.device.xp.negative(gradient, dtype=system.dtype)
-
     return cg(
-        lambda x, out: half_gradient(system, x, None, out),
+        lambda x, out: _half_gradient(system, x, None, out),
         system.A.apply_adjoint(y.astype(system.dtype, copy=False)),
         precondition,
-        residual=residual,
+        residual=partial(_residual, system, y),
         device=system.device,
         **options,
     )
+
+
+def _solve_on_rim(system: Stacked, y: Array, rtol: float) -> Solution:
+    with np.errstate(all="ignore"):  # a singular torus shows as a failure to converge
+        try:
+            return Capacitance(system).solve(y, partial(_residual, system, y), rtol)
+        except np.linalg.LinAlgError:
+            return Solution(None, False, 0)
 
 
 def _is_spectral(system: Stacked) -> bool:
@@ -153,18 +184,11 @@ def _spectral(system: Stacked) -> SpectralPreconditioner:
     )
 
 
-def _rough_spectral(system: Stacked) -> Product | None:
-    """The preconditioner in float32, where that will do. Its rounding never reaches the answer."""
-    if not _is_spectral(system):
-        return None
+def _fits_float32(system: Stacked) -> bool:
+    """Whether the system has spectra, whose squares are well within the range of float32."""
     blurs = [part for part in (system.A, system.R) if isinstance(part, Convolution)]
     scales = [system.delta] + [float(abs(blur.weights).sum()) for blur in blurs]
-    if not all(1e-6 < scale < 1e6 for scale in scales):
-        return None
-    spectral = _spectral(system.astype(np.float32))
-    if spectral.condition > FLOAT32_CONDITION:
-        return None
-    return lambda r, out: spectral(r.astype(np.float32, copy=False), out)
+    return _is_spectral(system) and all(1e-6 < scale < 1e6 for scale in scales)
 
 
 def _factor(system: Stacked) -> Product | None:

@@ -84,7 +84,8 @@ class SpectralPreconditioner:
         spread = float(self.inverse.max()) / float(self.inverse.min())
         if self.boundary != "open":
             return spread
-        return max([spread] + [float(abs(rim.slab.generators).max()) ** 2 for rim in self.rims])
+        gains = [float(abs(rim.slab.generators).sum(axis=1).max()) ** 2 for rim in self.rims]
+        return max([spread, *gains])
 
     def diagonal(self) -> Array:
         """The diagonal of the approximate inverse, rim included, in float64.
