@@ -50,7 +50,7 @@ class Hierarchical(Prior):
     def unknown(self) -> tuple[str, ...]:
         return ("deviations",) if self.deviations is None else ()
 
-    def penalty(self, grid: Grid, weight: Array = None, baseline: Array = None) -> "Roughness":
+    def penalty(self, grid: Grid, weight: Array = None, baseline: Array = None, lift: Array = None) -> "Roughness":
         """The prior given ``weight = 1 / v`` and the baseline; by default 1 and 0."""
         if self.deviations is None:
             raise ValueError(
@@ -60,7 +60,7 @@ class Hierarchical(Prior):
         if weight is None:
             weight = grid.device.xp.ones(grid.shape, grid.dtype)
         precisions = tuple((grid.unit / (self.scale * s)) ** 2 for s in self.deviations)
-        return Roughness(grid, precisions, weight, baseline)
+        return Roughness(grid, precisions, weight, baseline, lift)
 
     def log_density(self, x: Any, boundary: str = "zero", variances: Any = 1.0) -> float:
         """``log p(x | v)`` about a baseline of zero, up to a constant of the variances v."""
@@ -93,22 +93,22 @@ class Roughness(Quadratic):
     """`Hierarchical` given its variances: ``P = c0 Q + c1 D'QD + L (c2 Q + c3 D'QD) L``."""
 
     def __init__(
-        self, grid: Grid, precisions: tuple[float, ...], weight: Array, baseline: Array
+        self, grid: Grid, precisions: tuple[float, ...], weight: Array, baseline: Array, lift: Array
     ) -> None:
         self.grid, self.precisions, self.weight = grid, precisions, weight
-        self.baseline = baseline if precisions[0] else None
+        self.baseline, self.lift = baseline if precisions[0] else None, lift
         self._laplacian = grid.laplacian()
         self._wraps = grid.boundary in ("open", "periodic")
         self._link = 1 / (2 * len(grid.shape))
 
     def on(self, grid: Grid) -> "Roughness":
         """The same in another precision."""
-        baseline = None if self.baseline is None else grid.array(self.baseline)
-        return Roughness(grid, self.precisions, grid.array(self.weight), baseline)
+        maps = (self.weight, self.baseline, self.lift)
+        return Roughness(grid, self.precisions, *(m if m is None else grid.array(m) for m in maps))
 
     def add(self, x: Array, gradient: Array) -> float:
         value = self.add_product(x, gradient)
-        if self.baseline is None:
+        if self.baseline is None and self.lift is None:
             return value
         pull, constant = self._pull
         self.grid.device.axpby(-1.0, pull, 1.0, gradient)
@@ -179,8 +179,12 @@ class Roughness(Quadratic):
 
     @cached_property
     def _pull(self) -> tuple[Array, float]:
+        """Minus the gradient at zero, and the value there."""
+        if self.baseline is None:
+            return self.lift, 0.0
         pull = self.precisions[0] * self.weight * self.baseline
-        return pull, self.grid.device.dot(pull, self.baseline) / 2
+        constant = self.grid.device.dot(pull, self.baseline) / 2
+        return pull if self.lift is None else pull + self.lift, constant
 
     def _pair(self, x: Array, order: int, out: Array) -> Array:
         own, linked = self.precisions[order : order + 2]
