@@ -117,6 +117,10 @@ class Information:
         if model.forward.gain is not None:
             self.weights *= model.forward.gain**2
 
+    def moved(self, x: Array) -> "Information":
+        """The same at another `x`."""
+        return self if self.model.quadratic else Information(self.model, x)
+
     def apply(self, v: Array, out: Array) -> Array:
         jacobian = self.jacobian
         signal = jacobian.apply(v.reshape(jacobian.domain_shape))

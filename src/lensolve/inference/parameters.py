@@ -45,11 +45,15 @@ def fit_parameters(
     any `others`, which are frames of the same shape and blur.
     """
     if isinstance(prior, Hierarchical):
+        if prior.noise_level is None:
+            level = model.grid.unit * Information(model, x).typical_weight() ** -0.5
+            prior = replace(prior, noise_level=level)
         if prior.deviations is not None:
             return Fit(law, prior)
         if model.lens:
             precisions, _ = _fit_spectrum(model, x, others, prior.orders)
-            deviations = precisions**-0.5 * model.grid.unit
+            with np.errstate(divide="ignore"):
+                deviations = precisions**-0.5 * model.grid.unit
             return Fit(law, _with_deviations(prior, prior.orders, deviations))
         order = (min(max(prior.orders), 2),)
         single = _with_deviations(prior, order, [1.0]).with_scale(_spread(model, x))

@@ -41,9 +41,11 @@ class Periodogram:
             for frame in frames
             for corner in product(*starts)
         ]
-        observed = sum(transform(patch, norm="ortho").astype(float) ** 2 for patch in patches)
+        observed: Array = sum(
+            transform(patch, norm="ortho").astype(float) ** 2 for patch in patches
+        )
         waves = [np.arange(sines, m + sines) / (2 * m) for m in size]
-        roughness = sum(np.ix_(*[np.sin(np.pi * f) ** 2 * 2 / len(size) for f in waves]))
+        roughness: Array = sum(np.ix_(*[np.sin(np.pi * f) ** 2 * 2 / len(size) for f in waves]))
         power = _mirrored_power(blur, size, int(sines))
 
         kept = roughness > 0
@@ -97,7 +99,13 @@ class Periodogram:
             bounds=[*limits, (-12, 4) if free_noise else (0, 0)],
             options={"ftol": 1e-12, "gtol": 1e-5},
         ).x
-        return np.exp(best[:-1]) / noise, noise * float(np.exp(best[-1]))
+        precisions = np.exp(best[:-1])
+        # An order that adds next to nothing, wherever the data say anything, is dropped.
+        spectrum = precisions @ basis
+        telling = self.power / spectrum > 1e-3
+        if len(orders) > 1 and telling.any():
+            precisions[(precisions[:, None] * basis / spectrum)[:, telling].max(axis=1) < 0.01] = 0
+        return precisions / noise, noise * float(np.exp(best[-1]))
 
 
 def _mirrored_power(blur: Convolution, size: Shape, first: int) -> Array:

@@ -14,6 +14,7 @@ from .evidence import log_evidence
 from .marginals import Marginals
 from .mode import penalty_of
 from .model import Information, Model
+from .resolution import cautious
 from .setting import Setting
 from .variances import Variances, draw, marginal_variances, solved
 
@@ -53,7 +54,10 @@ class Posterior:
             gradient = self.grid.device.xp.empty_like(x)
             model.objective(self.penalty)(x, gradient)
             barrier = gradient * gradient * held
-        return Curvature(Information(model, x), self.penalty.gaussian(x), barrier)
+        data, prior = Information(model, x), self.penalty.gaussian(x)
+        if isinstance(prior, Roughness):
+            prior = cautious(data, prior)
+        return Curvature(data, prior, barrier)
 
     @cached_property
     def variances(self) -> Variances:
@@ -89,7 +93,5 @@ class Posterior:
         return variance**0.5 * largest * self.grid.unit
 
     def log_evidence(self) -> float:
-        curvature = self.curvature
-        if curvature.barrier is not None:
-            curvature = Curvature(curvature.data, curvature.prior)
+        curvature = Curvature(Information(self.model, self.x), self.penalty.gaussian(self.x))
         return log_evidence(curvature, self.penalty, self.x)

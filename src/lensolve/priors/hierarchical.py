@@ -19,16 +19,19 @@ _ORDERS = 4
 class Hierarchical(Prior):
     """Innovations of four orders, whose variances share a factor v that changes over the scene.
 
-        -2 log p(x | v) = sum((x - baseline)² / s0² + |D x|² / s1² + (L x)² / s2² + |D L x|² / s3²) / v
+        -2 log p(x | v) = sum(((x - baseline)²/s0² + |Dx|²/s1² + (Lx)²/s2² + |DLx|²/s3²) / v)
 
     L is the `Laplacian`, and D takes differences of neighbours, scaled so that ``D'D = L``.
     The `deviations` s0 to s3 set the spectrum: inf drops an order, and None has them estimated.
     v and a slowly varying baseline are inferred with the scene, so that edges and stars get the
-    freedom that they need. `scale` multiplies the deviations once v is known.
+    freedom that they need. `scale` multiplies the deviations once v is known. `noise_level` is
+    the noise's typical deviation in units of x, from which the neighbourhoods that share a
+    variance are sized; None takes it from the data.
     """
 
     deviations: tuple[float, ...] | None = None
     scale: Any = 1.0
+    noise_level: float | None = None
 
     #: The orders among which an estimate chooses.
     orders: ClassVar[tuple[int, ...]] = (0, 1, 2, 3)
@@ -37,6 +40,8 @@ class Hierarchical(Prior):
         super().__post_init__()
         if self.scale is None:
             object.__setattr__(self, "scale", 1.0)
+        if self.noise_level is not None and not 0 < self.noise_level < np.inf:
+            raise ValueError(f"noise_level must be positive or None, not {self.noise_level!r}")
         if self.deviations is not None:
             values = np.array(self.deviations, float)
             if values.shape != (_ORDERS,) or not values.min() > 0 or np.isinf(values).all():
@@ -50,8 +55,17 @@ class Hierarchical(Prior):
     def unknown(self) -> tuple[str, ...]:
         return ("deviations",) if self.deviations is None else ()
 
-    def penalty(self, grid: Grid, weight: Array = None, baseline: Array = None, lift: Array = None) -> "Roughness":
-        """The prior given ``weight = 1 / v`` and the baseline; by default 1 and 0."""
+    @property
+    def has_baseline(self) -> bool:
+        return self.deviations is not None and self.deviations[0] < np.inf
+
+    def penalty(
+        self, grid: Grid, weight: Array = None, baseline: Array = None, lift: Array = None
+    ) -> "Roughness":
+        """The prior given ``weight = 1 / v`` and the baseline, by default 1 and 0.
+
+        A `lift` adds ``-sum(lift * x)``.
+        """
         if self.deviations is None:
             raise ValueError(
                 f"{type(self).__name__} needs deviations for this; give them, or take the prior "

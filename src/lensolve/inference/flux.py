@@ -1,0 +1,60 @@
+"""Keeping the flux of faint counts.
+
+At the mode, a Gaussian prior takes about one photon from the scene for each unknown that the
+data determine: a fifth of the flux of a sparse X-ray image. The posterior's mean does not lose
+it. A linear term in the prior, the lift, gives those photons back where they were taken.
+"""
+
+import numpy as np
+
+from .._typing import Array
+from .model import Information, Model
+
+#: The share of the flux that may stay missing.
+FLUX_ERROR = 0.005
+
+
+class Lift:
+    """Its strength is set on `level` of the model's pyramid."""
+
+    def __init__(self, model: Model, level: int) -> None:
+        self.model, self.level = model, level
+        photon = model.likelihood.law.photon() if model.lens else None
+        self.photon = 0.0 if photon is None else float(np.mean(photon)) / model.likelihood.unit
+        #: Minus the term's gradient; None unless the noise is that of counts.
+        self.values: Array = None
+        self._strength: Array = None
+
+    def reshape(self, data: Information, determined: Array) -> None:
+        """Add `determined` counts to each datum, times the strength found so far."""
+        if not self.photon:
+            return
+        self.values = determined * data.symbol.weight
+        if self._strength is None:
+            self.values *= 0.6 * self.photon
+        else:
+            self.values *= self.model.pyramid.from_level(self.photon * self._strength, self.level)
+
+    def share(self, x: Array) -> float:
+        """The part of the flux of `x` that is due to the lift."""
+        if self.values is None:
+            return 0.0
+        inside = x[self.model.frame]
+        given = float((self.values[self.model.frame] * inside).sum()) * self.photon
+        return given / (float(abs(inside).sum()) or 1.0)
+
+    def adjust(self, data: Information, x: Array) -> float:
+        """Aim for fitted counts that add up to those seen, locally. Returns the share missing."""
+        if self.share(x) < FLUX_ERROR / 10:
+            return 0.0
+        model, pyramid = self.model, self.model.pyramid
+        assert model.lens is not None
+        missing = (model.likelihood.signal.reshape(data.mean.shape) - data.mean) * model.measured
+        given = pyramid.to_level(self.values * abs(x), self.level) * self.photon
+        wanted = pyramid.to_level(model.lens.spread(missing), self.level)
+        factor = (1 + 1.2 * wanted / (given + 1e-30)).clip(0.3, 3)
+        self._strength = (factor * (0.6 if self._strength is None else self._strength)).clip(
+            0.05, 2
+        )
+        self.values = self.values * pyramid.from_level(factor, self.level)
+        return abs(float(missing.sum())) / (float(abs(x[model.frame]).sum()) or 1.0)
