@@ -1,6 +1,8 @@
 import multiprocessing
 import os
 import pickle
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from functools import reduce
 
@@ -181,6 +183,15 @@ def test_threads_pickle_and_fork(method):
     if hasattr(os, "fork"):
         with multiprocessing.get_context("fork").Pool(1) as pool:
             assert_array_equal(pool.apply_async(A.apply, [x]).get(30), expected)
+
+
+def test_thread_limits_hold_from_the_first_call():
+    script = """
+import lensolve, threadpoolctl
+with threadpoolctl.threadpool_limits(1):
+    assert lensolve.Laplacian(3).device.workers == 1
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)
 
 
 @pytest.mark.parametrize(

@@ -3,6 +3,9 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+# Loaded now, because threadpoolctl can limit only an OpenMP that is already there.
+from . import _kernels as _kernels
+
 if TYPE_CHECKING:
     from . import examples as examples
     from . import noise as noise

@@ -8,8 +8,7 @@ import numpy as np
 import scipy.fft
 
 from .._typing import Array, Shape
-from . import machine
-from .dispatch import compiled
+from .dispatch import compiled, machine
 
 #: How a grid continues past its ends, numbered as in edges.pxd.
 EDGES = {"zero": 0, "periodic": 1, "reflect": 2}

@@ -5,8 +5,22 @@ from functools import cache
 from importlib import import_module
 from types import ModuleType
 
-from . import machine
 
+def _load_machine() -> ModuleType:
+    """Load OpenMP, with idle threads that soon sleep unless the user has chosen otherwise.
+
+    By default GCC's spin for milliseconds, on the cores that the FFT's threads need next.
+    """
+    if "GOMP_SPINCOUNT" in os.environ or "OMP_WAIT_POLICY" in os.environ:
+        return import_module(f"{__package__}.machine")
+    os.environ["GOMP_SPINCOUNT"] = "2000"
+    try:
+        return import_module(f"{__package__}.machine")
+    finally:
+        del os.environ["GOMP_SPINCOUNT"]
+
+
+machine = _load_machine()
 TARGETS = machine.targets()
 _target = TARGETS[-1]
 

@@ -72,7 +72,7 @@ class Segments(Direct):
         self.length = 2 ** ceil(log2(max(6 * weights.size, 256)))
         self.step = self.length - weights.size + 1
         samples = self.length * ceil(geometry.outputs[0] / self.step)
-        self.cost = samples * FFT_COST * log2(2 * self.length) + 40 * CALL_COST
+        self.cost = samples * (FFT_COST * log2(2 * self.length) + 6 * PASS_COST) + 40 * CALL_COST
 
     def _correlate(self, x: Array, weights: Array, axes: tuple, edge: str, out: Array) -> None:
         device, xp, length, step = self.device, self.device.xp, self.length, self.step
