@@ -70,6 +70,9 @@ def test_many_blocks_and_threads(target, shape, taps, boundary, dtype):
     x = rng.normal(size=A.domain_shape).astype(dtype)
     assert_close(A.apply(x), reference(A, x))
     assert_array_equal(A.apply(x), serial.apply(x))
+    in_bands = Convolution(weights, shape, boundary, workers=1, method="fft")
+    assert_close(in_bands.apply(x), A.apply(x))
+    assert_close(in_bands.apply_adjoint(x[A.frame].copy()), A.apply_adjoint(x[A.frame].copy()))
 
 
 @pytest.mark.parametrize("dtype", DTYPES)

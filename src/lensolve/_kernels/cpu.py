@@ -12,6 +12,7 @@ from .dispatch import compiled, machine
 
 #: How a grid continues past its ends, numbered as in edges.pxd.
 EDGES = {"zero": 0, "periodic": 1, "reflect": 2}
+BAND_BYTES = 2**19  # of a spectrum, on one thread; more threads need more work to each call
 
 
 class Cpu:
@@ -42,22 +43,44 @@ class Cpu:
         return getattr(scipy.fft, name)(x, *arguments, workers=self.workers, **options)
 
     def filter(
-        self, x: Array, respond: Callable[[Array], object], torus: Shape, shape: Shape
+        self,
+        x: Array,
+        respond: Callable[[Array], object],
+        torus: Shape,
+        shape: Shape,
+        out: Array | None = None,
     ) -> Array:
         """Pad `x` to `torus`, let `respond` change its half spectrum in place, and crop to `shape`.
 
-        Axes are taken one at a time, so rows that are all padding or cropped away are skipped.
-        The result may be a strided view.
+        Axes are taken one at a time, so rows that are all padding or cropped away are skipped,
+        and all but the first are taken in bands that stay in cache.
         """
-        workers, leading = self.workers, range(x.ndim - 1)
-        x = scipy.fft.rfft(x, torus[-1], workers=workers)
-        for axis in reversed(leading):
-            x = scipy.fft.fft(x, torus[axis], axis, overwrite_x=True, workers=workers)
-        respond(x)
-        for axis in leading:
-            x = scipy.fft.ifft(x, axis=axis, overwrite_x=True, workers=workers)
-            x = x[(slice(None),) * axis + (slice(shape[axis]),)]
-        return scipy.fft.irfft(x, torus[-1], workers=workers)[..., : shape[-1]]
+        workers, middle = self.workers, range(1, x.ndim - 1)
+        out = np.empty(shape, x.dtype) if out is None else out
+        if x.ndim == 1:
+            respond(spectrum := scipy.fft.rfft(x, torus[0]))
+            out[...] = scipy.fft.irfft(spectrum, torus[0])[: shape[0]]
+            return out
+        spectrum = np.empty((*torus[:-1], torus[-1] // 2 + 1), np.result_type(x.dtype, 1j))
+        step = -(-BAND_BYTES * workers**3 // spectrum[0].nbytes)
+        step = step + -step % 4 if x.ndim == 2 else step  # whole vectors of rows
+        for start in range(0, len(x), step):
+            band = scipy.fft.rfft(x[start : start + step], torus[-1], workers=workers)
+            for axis in middle:
+                band = scipy.fft.fft(band, torus[axis], axis, overwrite_x=True, workers=workers)
+            spectrum[start : start + len(band)] = band
+        spectrum[len(x) :] = 0
+        spectrum = scipy.fft.fft(spectrum, axis=0, overwrite_x=True, workers=workers)
+        respond(spectrum)
+        spectrum = scipy.fft.ifft(spectrum, axis=0, overwrite_x=True, workers=workers)[: shape[0]]
+        for start in range(0, shape[0], step):
+            band = spectrum[start : start + step]
+            for axis in middle:
+                band = scipy.fft.ifft(band, axis=axis, overwrite_x=True, workers=workers)
+                band = band[(slice(None),) * axis + (slice(shape[axis]),)]
+            band = scipy.fft.irfft(band, torus[-1], workers=workers)
+            out[start : start + step] = band[..., : shape[-1]]
+        return out
 
     def multiply_spectra(self, z: Array, w: Array, conjugate: bool = False) -> None:
         """Multiply `z` in place by `w`, or by its conjugate."""

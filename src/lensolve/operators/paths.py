@@ -175,11 +175,14 @@ class Fourier:
     def forward(self, x: Array, out: Array) -> None:
         if self.extended != x.shape:
             x = extend(x, self.widths, self.geometry.edge, self.device.xp)
-        out[...] = self.device.filter(x, self._blur, self.torus, out.shape)
+        self.device.filter(x, self._blur, self.torus, out.shape, out)
 
     def adjoint(self, y: Array, out: Array) -> None:
-        extended = self.device.filter(y, self._blur_adjoint, self.torus, self.extended)
-        out[...] = fold(extended, self.before, out.shape, self.geometry.edge)
+        if self.extended == out.shape:
+            self.device.filter(y, self._blur_adjoint, self.torus, out.shape, out)
+        else:
+            extended = self.device.filter(y, self._blur_adjoint, self.torus, self.extended)
+            out[...] = fold(extended, self.before, out.shape, self.geometry.edge)
 
     def _blur(self, transform: Array) -> None:
         self.device.multiply_spectra(transform, self.spectrum)

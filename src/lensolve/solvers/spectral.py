@@ -67,12 +67,11 @@ class SpectralPreconditioner:
 
     def __call__(self, r: Array, out: Array | None = None) -> Array:
         """Apply the approximate inverse to an array of the operator's domain shape and dtype."""
-        if self.boundary == "reflect":
-            cosines = self.device.transform("dctn", r)
-            cosines *= self.inverse
-            z = self.device.transform("idctn", cosines, overwrite_x=True)
-        else:
-            z = self.device.filter(r, self._respond, self.torus, self.shape)
+        if self.boundary != "reflect":
+            return self.device.filter(r, self._respond, self.torus, self.shape, out)
+        cosines = self.device.transform("dctn", r)
+        cosines *= self.inverse
+        z = self.device.transform("idctn", cosines, overwrite_x=True)
         if out is None:
             return self.device.xp.ascontiguousarray(z)
         out[...] = z
