@@ -83,6 +83,8 @@ class Hamiltonian:
         """`offsets` are draws of the Gaussian approximation, which show how far paths must go."""
         self.target, self.reflects, curvature = target, reflects, target.curvature
         self.step, self.duration = target.grid.size**-0.25, 2.5
+        # Where walls keep the step small, a few unknowns mix faster on short paths.
+        self.most_leaps = min(10 * target.grid.size**0.5, _MOST_LEAPS)
         self.mass: Array = None
         if reflects or curvature.factor_cost > AFFORDABLE / 10:
             self.mass, frame = curvature.diagonal(), target.model.frame
@@ -101,7 +103,7 @@ class Hamiltonian:
         factors = state.noise, state.scale
         # Steps of many sizes, as the curvature away from the mode may be far greater.
         step = self.step * min(factors) * float(rng.random()) ** 0.5
-        leaps = min(self.duration * max(factors) / (self.step * min(factors)), _MOST_LEAPS)
+        leaps = min(self.duration * max(factors) / (self.step * min(factors)), self.most_leaps)
         x, momentum = state.x.copy(), self._momentum(rng)
         before = target.energy(x, *factors) + device.dot(momentum, self._velocity(momentum)) / 2
         with np.errstate(all="ignore"):  # a path that diverges is rejected

@@ -48,7 +48,9 @@ def interior_minimum(
     room = np.where(finite, _SIDES * (x - walls), 1.0)
     first_gap = mu = float((abs(gradient) * room)[finite].mean()) + 1
     push, least = finite * mu / room, 1e-6 * abs(x)
-    for count in range(1, _MOST_STEPS + 1):
+    count = 0
+    while count < _MOST_STEPS:
+        count += 1
         barrier, gap = (push / room).sum(0), float((push * room)[finite].mean())
         factor = factor_at(x.reshape(shape), (barrier + 1e-15 * x.size * diagonal).reshape(shape))
         remaining = factor.solve(-gradient)
