@@ -35,7 +35,9 @@ def find_mode(model: Model, penalty: Penalty, x: Array, rtol: float) -> Solution
     ways = [(False, stop)]
     if factorable:
         ways = [(False, replace(stop, max_iterations=_PATIENCE))] if model.lens else []
-        ways.append((True, replace(stop, max_iterations=_PATIENCE)))
+        # The curvature only stands in for that of a cusp, so those take more iterations.
+        smooth = isinstance(penalty, Quadratic) and model.likelihood.law.quadratic
+        ways.append((True, replace(stop, max_iterations=_PATIENCE) if smooth else stop))
     known = [curvature.data] if not quadratic or model.lens else []
     del curvature
     for exact, stop in ways:

@@ -7,7 +7,7 @@ import numpy as np
 
 from .._typing import Array
 from ..noise import NoiseLaw
-from ..priors import Penalty, Prior
+from ..priors import Penalty, Prior, Quadratic
 from ..priors.hierarchical import Roughness
 from .curvature import Curvature
 from .evidence import log_evidence
@@ -60,6 +60,19 @@ class Posterior:
         return Curvature(data, prior, barrier)
 
     @cached_property
+    def centre(self) -> Array:
+        """The Gaussian's own peak, which is the mode unless it only stands in for the prior.
+
+        A mode sits in the cusps or on the highest hills of such a prior, away from the bulk.
+        """
+        if isinstance(self.penalty, Quadratic):
+            return self.x
+        true, stand_in = 0 * self.x, 0 * self.x
+        self.penalty.add(self.x, true)
+        self.curvature.prior.add(self.x, stand_in)
+        return self.model.clip(self.x + solved(self.curvature, true - stand_in, 0.01))
+
+    @cached_property
     def variances(self) -> Variances:
         rng = self.grid.device.generator(self.seed)
         found = marginal_variances(self.curvature, rng, self.exact)
@@ -73,13 +86,13 @@ class Posterior:
             for bound in self.model.bounds
         )
         deviation = self.variances.values**0.5 * unit
-        return Marginals(self.in_frame(self.x), deviation, (low, high), self.grid.device.xp)
+        return Marginals(self.in_frame(self.centre), deviation, (low, high), self.grid.device.xp)
 
     def in_frame(self, x: Array) -> Array:
         return x[self.model.frame].astype(float) * self.grid.unit
 
     def offset(self, rng: Any) -> Array:
-        """A draw of the uncut Gaussian, less the mode."""
+        """A draw of the uncut Gaussian, less its centre."""
         return self.in_frame(draw(self.curvature, rng, 1e-3 if self.exact else 0.03)[0])
 
     def deviation_of_sum(self, weights: Array) -> float:

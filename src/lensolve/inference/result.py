@@ -62,11 +62,14 @@ class Result:
         return self._laid_out(self.posterior.marginals.std())
 
     def interval(self, level: float = 0.95) -> tuple[Array, Array]:
-        """The shortest (low, high) that holds each sample with this probability."""
+        """The shortest (low, high) that holds each sample with this probability, and `estimate`."""
         if not 0 < level < 1:
             raise ValueError(f"level must lie between 0 and 1, such as 0.95, not {level!r}")
         low, high = self.posterior.marginals.interval(level)
-        return self._scene(low), self._scene(high)
+        xp = self._device.xp
+        return xp.minimum(self._scene(low), self.estimate), xp.maximum(
+            self._scene(high), self.estimate
+        )
 
     def sample(self, n: int = 1, rng: Any = None) -> Array:
         """`n` scenes drawn from the posterior, stacked along a new first axis."""
@@ -79,7 +82,7 @@ class Result:
         for index in range(n):
             offset = posterior.offset(rng)
             draws[index] = self._scene(
-                bend(offset) if bend else posterior.in_frame(posterior.x) + offset
+                bend(offset) if bend else posterior.in_frame(posterior.centre) + offset
             )
         return draws
 

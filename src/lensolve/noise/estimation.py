@@ -3,7 +3,7 @@
 from functools import partial
 
 import numpy as np
-from scipy.ndimage import uniform_filter
+from scipy.ndimage import minimum_filter, uniform_filter
 from scipy.special import chdtri
 
 from .._typing import Array
@@ -15,6 +15,7 @@ from .scatter import Scatter
 from .stop_band import measure
 
 _CONVINCING = 14  # chi-square on one degree of freedom
+_FAINTEST = 1e-4  # of the peak: the photon of data that show no noise at all
 _MATERIAL = 1.3  # variances within this ratio restore alike
 
 
@@ -35,7 +36,8 @@ def estimate(
     The choice is the first of these that fits:
 
     - `Poisson`, if the readings are multiples of a step and vary as counts of it do;
-    - `Gaussian`, if the variance does not grow with the signal, or the signal goes negative;
+    - `Gaussian`, if the variance does not grow with the signal, or the signal goes negative,
+      unless the data are small features among zeros, which a constant variance would not leave;
     - `Poisson` with a fitted gain, if the variance is proportional to the signal;
     - `PoissonGaussian`, if it is that plus a constant;
     - `Gaussian` with a map of deviations, if it is that less a constant. That means an offset,
@@ -63,6 +65,8 @@ def estimate(
     curve, constant = slope * rise + max(dark, scatter.floor), scatter.constant()
     negative = scatter.darkest < -2 * np.sqrt(curve.min())
     if negative or not _differs(scatter, curve, constant):
+        if _are_islands(data, valid, readings):
+            return Poisson(1 / (step or _FAINTEST * float(readings.max())))
         # Coarse rounding leaves smooth parts flat, so that their error goes unseen.
         rounding = step / np.sqrt(12) if np.ptp(readings.astype(float)) > 16 * step else 0
         return Gaussian(max(np.sqrt(constant) * scatter.unit, rounding))
@@ -126,6 +130,15 @@ def _vary_as_counts(scatter: Scatter, step: float) -> bool:
         if not low / 1.15 - doubt < ratio < high * 1.15 + doubt:
             return False
     return True
+
+
+def _are_islands(data: Array, valid: Array, readings: Array) -> bool:
+    """Whether the data are small features among zeros, so that what varies is their shape."""
+    if readings.min() < 0 or not 0 < np.count_nonzero(readings) < readings.size / 3:
+        return False
+    lit = valid & (data > 0)
+    reach = [1 if n == 1 else 17 if data.ndim == 1 else 9 for n in data.shape]
+    return bool(np.mean(minimum_filter(lit | ~valid, reach)[lit]) < 0.25)
 
 
 def _differs(scatter: Scatter, better: Array, worse: Array) -> bool:

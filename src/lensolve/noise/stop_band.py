@@ -82,7 +82,7 @@ def _patches(data: Array, valid: Array, blurred_axes: int) -> tuple[Array, Shape
     count = np.count_nonzero(valid)
     tries = _MOST_PATCHES * (1 if count == valid.size else 8)
     for side in (*_SIDES.get(sum(n > 1 for n in grid), (2,)), 1):
-        shape = (1,) * len(frames) + tuple(min(side, n, max(n // 2, 3)) for n in grid)
+        shape = (1,) * len(frames) + tuple(min(side, n, max(n // 4, 3)) for n in grid)
         places = np.array(data.shape) - shape + 1
         total = int(places.prod())
         # Multiples of the golden ratio spread evenly, and line up with no row length.
