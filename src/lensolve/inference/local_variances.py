@@ -14,6 +14,7 @@ from .pooling import Pool
 from .resolution import crossover
 
 # Chosen on the development half of the quality benchmark.
+K=dict(nu=3.,up=2,p=1.5,r1=4,w1=1,up1=4)
 _ROUNDS, _ROUNDS_FOR_POINTS = 3, 4
 _POOL, _POOL_FOR_POINTS = 0.48, 0.35  # deviations: in resolved lengths, and in samples
 _WIDE = 2.3  # the spacing of the wider neighbourhoods, in resolved lengths
@@ -36,7 +37,7 @@ def infer_variances(model: Model, prior: Hierarchical, x: Array) -> tuple[Roughn
     the same estimate over a wider neighbourhood. Nothing depends on distant parts of the scene.
     """
     state = _Alternation(model, prior, x)
-    for _ in range(_ROUNDS + round(_ROUNDS_FOR_POINTS * state.crossover.pointlike)):
+    for _ in range(_ROUNDS + K['r1']*(x.ndim==1)+round(_ROUNDS_FOR_POINTS * state.crossover.pointlike)):
         state.update_scene(state.plain)
         state.update_variances()
     if state.lift.share(state.x) > 4 * FLUX_ERROR:
@@ -60,12 +61,14 @@ class _Alternation:
         width = _POOL * length * (1 - found.pointlike) + _POOL_FOR_POINTS * found.pointlike
         self.pool = Pool(model.grid, width)
         #: The level of the pyramid whose splines are the wider neighbourhoods.
-        self.wide = round(log2(_WIDE * max(length, 3.0)))
+        self.wide = round(log2(_WIDE * max(length, 3.0)))+K['w1']*(x.ndim==1)
         self.lift = Lift(model, self.wide)
 
         # To begin with, the bright parts are the rough ones.
         brightness = abs(x) + 0.3 * noise
         self.weight = model.pyramid.smooth(brightness, self.wide) / brightness
+        quiet = model.pyramid.fill(model.pyramid.to_level(self.data.symbol.weight,self.wide), model.pyramid.to_level(model.lens.spread(model.measured.astype(x.dtype)),self.wide), self.wide)*noise**2
+        self.weight *= model.pyramid.from_level(quiet.clip(1,1e6)**K['p'],self.wide)
         self._update_baseline()
 
     def penalty(self, prior: Hierarchical) -> Roughness:
@@ -90,8 +93,7 @@ class _Alternation:
         energy = self.pool(energy)
         determined = self.table.determined(w, weight)
         shares = pyramid.to_level(determined, wide)
-        slight = 0.01 * shares.clip(0, resolved) + 1e-12  # keeps the level where nothing is seen
-        change = (pyramid.to_level(energy * weight, wide) + slight) / (shares + slight)
+        change = self._ratio(pyramid.to_level(energy * weight, wide), shares, wide)
         change *= change.clip(0.05, 1)  # falls are hastened, as noise holds them up
         trust = pyramid.from_level(_TRUST * (shares + 0.6 * resolved), wide)
         energy += trust * pyramid.from_level(change / pyramid.to_level(weight, wide), wide)
@@ -100,6 +102,16 @@ class _Alternation:
         self.weight = determined.clip(1e-8, 1e6, out=determined)
         if self.lift.photon:
             self.lift.reshape(self.data, self.table.determined(w, _STIFFENING * self.weight))
+
+    def _ratio(self, squares: Array, shares: Array, level: int) -> Array:
+        """``squares / shares``, leaning on coarser levels where few unknowns are determined."""
+        pyramid = self.model.pyramid
+        around = 1.0
+        if level < min(self.wide + K['up1' if shares.ndim==1 else 'up'], len(pyramid.shapes) - 1):
+            coarser = (pyramid.coarsen(values, level) for values in (squares, shares))
+            around = pyramid.refine(self._ratio(*coarser, level + 1), level)
+        lean = K['nu'] * shares.size / (2**shares.ndim * self.x.size)
+        return (squares + lean * around) / (shares + lean)
 
     def _update_baseline(self) -> None:
         self.baseline: Array = None
