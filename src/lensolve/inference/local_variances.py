@@ -14,11 +14,11 @@ from .pooling import Pool
 from .resolution import crossover
 
 # Chosen on the development half of the quality benchmark.
-K=dict(nu=3.,up=2,p=1.5,r1=4,w1=1,up1=4)
-_ROUNDS, _ROUNDS_FOR_POINTS = 3, 4
+_ROUNDS, _ROUNDS_FOR_POINTS, _ROUNDS_ON_A_LINE = 3, 4, 4
 _POOL, _POOL_FOR_POINTS = 0.48, 0.35  # deviations: in resolved lengths, and in samples
 _WIDE = 2.3  # the spacing of the wider neighbourhoods, in resolved lengths
 _TRUST = 0.5  # in the wider neighbourhood's estimate, relative to the nearer one's
+_LEAN = 3.0  # determined unknowns that a yet wider neighbourhood's estimate counts for
 _EXCESS = 0.03  # how far above its minimum a round may stop, for each determined unknown
 _ITERATIONS = 8  # in a round, at most
 _STIFFENING = 1.4  # the evidence counts noise that it has fitted as signal
@@ -37,7 +37,8 @@ def infer_variances(model: Model, prior: Hierarchical, x: Array) -> tuple[Roughn
     the same estimate over a wider neighbourhood. Nothing depends on distant parts of the scene.
     """
     state = _Alternation(model, prior, x)
-    for _ in range(_ROUNDS + K['r1']*(x.ndim==1)+round(_ROUNDS_FOR_POINTS * state.crossover.pointlike)):
+    rounds = _ROUNDS + round(_ROUNDS_FOR_POINTS * state.crossover.pointlike)
+    for _ in range(rounds + _ROUNDS_ON_A_LINE * (x.ndim == 1)):
         state.update_scene(state.plain)
         state.update_variances()
     if state.lift.share(state.x) > 4 * FLUX_ERROR:
@@ -60,15 +61,20 @@ class _Alternation:
         length = min(found.resolved ** (-1 / x.ndim), max(x.shape) / 4)
         width = _POOL * length * (1 - found.pointlike) + _POOL_FOR_POINTS * found.pointlike
         self.pool = Pool(model.grid, width)
-        #: The level of the pyramid whose splines are the wider neighbourhoods.
-        self.wide = round(log2(_WIDE * max(length, 3.0)))+K['w1']*(x.ndim==1)
+        #: The level of the pyramid whose splines are the wider neighbourhoods. On a line they
+        #: must be longer, to hold as many unknowns.
+        self.wide = round(log2(_WIDE * max(length, 3.0))) + 2 * (x.ndim == 1)
         self.lift = Lift(model, self.wide)
 
-        # To begin with, the bright parts are the rough ones.
+        # To begin with, the bright parts are the rough ones, and the quiet parts the smooth.
         brightness = abs(x) + 0.3 * noise
         self.weight = model.pyramid.smooth(brightness, self.wide) / brightness
-        quiet = model.pyramid.fill(model.pyramid.to_level(self.data.symbol.weight,self.wide), model.pyramid.to_level(model.lens.spread(model.measured.astype(x.dtype)),self.wide), self.wide)*noise**2
-        self.weight *= model.pyramid.from_level(quiet.clip(1,1e6)**K['p'],self.wide)
+        if model.lens and not model.likelihood.law.quadratic:
+            seen = model.lens.spread(model.measured.astype(x.dtype))
+            pyramid = model.pyramid
+            coarse = (pyramid.to_level(v, self.wide) for v in (self.data.symbol.weight, seen))
+            quiet = (pyramid.fill(*coarse, level=self.wide) * noise**2).clip(1, 1e6)
+            self.weight *= pyramid.from_level(quiet**1.5, self.wide)
         self._update_baseline()
 
     def penalty(self, prior: Hierarchical) -> Roughness:
@@ -106,11 +112,11 @@ class _Alternation:
     def _ratio(self, squares: Array, shares: Array, level: int) -> Array:
         """``squares / shares``, leaning on coarser levels where few unknowns are determined."""
         pyramid = self.model.pyramid
-        around = 1.0
-        if level < min(self.wide + K['up1' if shares.ndim==1 else 'up'], len(pyramid.shapes) - 1):
+        around: Array = 1.0
+        if level < min(self.wide + 2, len(pyramid.shapes) - 1):
             coarser = (pyramid.coarsen(values, level) for values in (squares, shares))
             around = pyramid.refine(self._ratio(*coarser, level + 1), level)
-        lean = K['nu'] * shares.size / (2**shares.ndim * self.x.size)
+        lean = _LEAN * shares.size / (2**shares.ndim * self.x.size)
         return (squares + lean * around) / (shares + lean)
 
     def _update_baseline(self) -> None:

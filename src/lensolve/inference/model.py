@@ -159,6 +159,11 @@ class Information:
             weights = weights[weights > 1e-4 * float(self.model.grid.device.xp.median(some))]
         return 1 / float((1 / weights).mean(dtype=float)) if weights.size else 1.0
 
+    def noise_level(self) -> float:
+        """The noise's typical deviation, in the units of the scene."""
+        weight = self.typical_weight() if self.model.lens else float(self.symbol.weight.mean())
+        return (weight or 1.0) ** -0.5
+
     @cached_property
     def symbol(self) -> Symbol:
         lens = self.model.lens

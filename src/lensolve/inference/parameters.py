@@ -46,7 +46,7 @@ def fit_parameters(
     """
     if isinstance(prior, Hierarchical):
         if prior.noise_level is None:
-            level = model.grid.unit * Information(model, x).typical_weight() ** -0.5
+            level = model.grid.unit * Information(model, x).noise_level()
             prior = replace(prior, noise_level=level)
         if prior.deviations is not None:
             return Fit(law, prior)

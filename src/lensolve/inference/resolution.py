@@ -46,7 +46,7 @@ def cautious(data: Information, prior: Roughness) -> Roughness:
     is let far below those around it.
     """
     grid, xp = prior.grid, prior.grid.device.xp
-    roughness = crossover(data, prior, data.typical_weight()).roughness
+    roughness = crossover(data, prior, data.noise_level() ** -2).roughness
     precisions = np.array(prior.precisions)
     parts = precisions * roughness ** np.arange(precisions.size)
     order = parts @ np.arange(parts.size) / parts.sum()

@@ -1,16 +1,16 @@
 """The diagonal of the inverse of the curvature, by the cheapest way that is good enough."""
 
 import warnings
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from .._typing import Array
 from ..solvers import ConvergenceWarning
-from .curvature import AFFORDABLE, Curvature
+from .curvature import AFFORDABLE, CHEAP, Curvature
 from .pooling import Pool
 
-K = dict(rtol=0.3, n=12)
 _TARGET = 0.02  # standard error of a deviation, relative
-_FEWEST, _MOST = 6, 1200  # draws
+_FEWEST, _MOST = 8, 1500  # draws
 _WORK = 1.5e7  # unknowns times draws
 
 
@@ -42,50 +42,56 @@ def solved(curvature: Curvature, b: Array, rtol: float) -> Array:
 
 def marginal_variances(curvature: Curvature, rng: Any, exact_model: bool) -> Variances:
     """Unless the Gaussian is the `exact_model`, its own error outweighs that of a few draws."""
-    grid, model = curvature.grid, curvature.model
-    if curvature.factor_cost <= AFFORDABLE:
+    grid = curvature.grid
+    has_formula = curvature.model.lens is not None and curvature.prior.weight is not None
+    rough = has_formula and not exact_model
+    if curvature.factor_cost <= (CHEAP if rough else AFFORDABLE):
         values = curvature.factor.inverse_diagonal().reshape(grid.shape)
         return Variances(grid.device.xp.asarray(values), "factorisation", 0.0)
 
-    guide = _guide(curvature)
-    work = _WORK if exact_model or guide is None else _WORK / 50
-    most = int(min(max(work / grid.size, _FEWEST if curvature.spectral else K["n"]), _MOST))
-    total, squares = (grid.device.xp.zeros(grid.shape, float) for _ in range(2))
-    for count in range(1, most + 1):
-        x, forcing = draw(curvature, rng, 0.01 if exact_model else K["rtol"])
-        if curvature.spectral:
-            # With M the preconditioner, (M H x) * x has mean diag(M), and is nearly x * x.
-            term = (x - curvature.spectral(forcing)) * x + guide
-        else:
-            term = x * x
-        total += term
-        squares += term * term
-        if count >= _FEWEST and (count % 8 == _FEWEST or count == most):
-            mean = total / count
-            scale = mean if guide is None or not curvature.spectral else guide
-            noise = (squares / count - mean * mean).clip(0, None) / ((count - 1) * scale * scale)
-            precision = float(noise[model.frame].mean()) ** 0.5 / 2
-            if precision <= _TARGET and (
-                count > 20 or not curvature.spectral or count == most or precision < _TARGET / 2
-            ):
-                break
-    if curvature.spectral:
-        return Variances(
-            mean.clip(guide / 4, None), "spectral formula, corrected by draws", precision, count
-        )
-    if guide is None or precision <= _TARGET:
+    most = int(min(max(_WORK / grid.size / (200 if rough else 1), _FEWEST), _MOST))
+    if spectral := curvature.spectral:
+        guide = spectral.diagonal()
+
+        def term() -> Array:
+            # With M the preconditioner, (M H x) * x has the mean diag(M), and is nearly x * x.
+            x, forcing = draw(curvature, rng, 0.03)
+            return (x - spectral(forcing)) * x + guide
+
+        mean, precision, count = _average(term, most, curvature.model.frame)
+        method = "spectral formula, corrected by draws"
+        return Variances(mean.clip(guide / 4, None), method, precision, count)
+
+    # A solve to 0.2 leaves the variances 1 or 2% short, and one to 0.05 a tenth of that.
+    rtol = 0.2 if rough else 0.05
+    mean, precision, count = _average(
+        lambda: draw(curvature, rng, rtol)[0] ** 2, most, curvature.model.frame
+    )
+    if not has_formula or precision <= _TARGET:
         return Variances(mean, "draws", precision, count)
-    values, precision = _pooled(curvature, mean, guide, count)
+    values, precision = _pooled(curvature, mean, _local_formula(curvature), count)
     return Variances(values, "local spectral formula, corrected by draws", precision, count)
 
 
-def _guide(curvature: Curvature) -> Array:
-    """An approximation to the variances that costs no solve, if there is one."""
-    if curvature.spectral:
-        return curvature.spectral.diagonal()
+def _average(term: Callable[[], Array], most: int, frame: Any) -> tuple[Array, float, int]:
+    """The mean of variance estimates, the precision of its root, and how many it took."""
+    total: Array = 0.0
+    squares: Array = 0.0
+    for count in range(1, most + 1):
+        value = term().astype(float)
+        total += value
+        squares += value * value
+        if count % _FEWEST == 0 or count == most:
+            inside = total[frame]
+            relative = (squares[frame] * count / (inside * inside) - 1).clip(0, 4) / (count - 1)
+            precision = float(relative.mean()) ** 0.5 / 2
+            if precision <= _TARGET * min(1, count / 32):  # few draws judge their error poorly
+                break
+    return total / count, precision, count
+
+
+def _local_formula(curvature: Curvature) -> Array:
     data, prior = curvature.symbols
-    if curvature.model.lens is None or curvature.prior.weight is None:
-        return None
     guide = curvature.local.variance(data.weight, prior.weight).astype(float)
     return guide if curvature.barrier is None else guide / (1 + guide * curvature.barrier)
 

@@ -8,7 +8,7 @@ import numpy as np
 from .._kernels import Cpu
 from .._typing import Array, Shape
 
-_DEPTH = 7
+_DEPTH = 10
 _SHORTEST = 5  # an axis of fewer samples is not halved again
 
 
@@ -67,8 +67,9 @@ class Pyramid:
                 self.coarsen(weighted, level), self.coarsen(weights, level), level + 1
             )
             around = self.refine(coarse, level)
-        faint = 0.02 * float(weights.max()) or 1.0
-        return (weighted + faint * around) / (weights + faint)
+        lacking = ((1e-3 * float(weights.max()) or 1.0) - weights).clip(0, None)
+        lacking *= 10  # so that the last traces of weight, which are rounding, count for little
+        return (weighted + lacking * around) / (weights + lacking)
 
     def averages(self, spectrum: Array) -> list[float]:
         """For each level, the mean of a half spectrum under the power of that level's splines."""
