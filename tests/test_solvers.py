@@ -173,21 +173,14 @@ def test_preconditioner_is_symmetric_and_positive(shape, taps, boundary):
     assert np.linalg.eigvalsh(gram).min() > 0
 
 
-@pytest.mark.parametrize(
-    ("boundary", "shape", "taps", "tolerance"),
-    [
-        ("open", (50,), (8,), 1e-5),
-        ("periodic", (12, 9), (4, 3), 1e-9),
-        ("open", (24, 21), (6, 5), 0.1),
-        ("zero", (24, 21), (6, 5), 0.2),
-        ("reflect", (24, 21), (1, 1), 1e-9),
-    ],
-)
-def test_preconditioner_diagonal(boundary, shape, taps, tolerance):
+@pytest.mark.parametrize("boundary", BOUNDARIES)
+@pytest.mark.parametrize(("shape", "taps"), [((50,), (8,)), ((9, 7), (4, 3))])
+def test_preconditioner_diagonal_is_exact(boundary, shape, taps):
     A, L, _ = problem(shape, taps, boundary)
-    exact = np.diag(np.linalg.inv(normal_matrix(A, L, 0.3)))
-    found = SpectralPreconditioner(A, smoothness(L, 0.6), weight=4).diagonal()
-    assert np.sqrt(np.mean((4 * A.crop(found) / A.crop(exact) - 1) ** 2)) < tolerance
+    M = SpectralPreconditioner(A, smoothness(L, 0.6), weight=4)
+    units = np.eye(A.shape[1]).reshape(-1, *A.domain_shape)
+    expected = [np.vdot(unit, M.additive(unit)) for unit in units]
+    assert_allclose(M.diagonal().ravel(), expected, rtol=1e-4, atol=1e-6 * max(expected))
 
 
 @pytest.mark.parametrize(

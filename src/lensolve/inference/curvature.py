@@ -77,13 +77,16 @@ class Curvature:
 
     @cached_property
     def spectral(self) -> SpectralPreconditioner | None:
-        """The preconditioner that is exact but for the corners, if nothing varies with position."""
+        """The preconditioner that is exact but for the corners, if little varies with position."""
         lens, weights, weight = self.model.lens, self.data.weights, self.prior.weight
         if lens is None or weight is None or weight.ndim or not weight or self.barrier is not None:
             return None
-        if self.model.likelihood.correlated or weights.min() != weights.max():
+        some = weights.reshape(-1)[:: weights.size // 10_000 * 2 + 1]
+        typical = float(some.mean())
+        alike = float(((some > typical / 2) & (some < 2 * typical)).mean())
+        if self.model.likelihood.correlated or alike < 0.7:
             return None
-        return SpectralPreconditioner(lens.blur, self._prior_spectrum, float(weights.max()))
+        return SpectralPreconditioner(lens.blur, self._prior_spectrum, typical)
 
     @cached_property
     def symbols(self) -> tuple[Symbol, Symbol]:

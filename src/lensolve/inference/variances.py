@@ -9,7 +9,7 @@ from ..solvers import ConvergenceWarning
 from .curvature import AFFORDABLE, CHEAP, Curvature
 from .pooling import Pool
 
-_TARGET = 0.02  # standard error of a deviation, relative
+_TARGET = 0.022  # standard error of a deviation, relative
 _FEWEST, _MOST = 8, 1500  # draws
 _WORK = 1.5e7  # unknowns times draws
 
@@ -50,17 +50,19 @@ def marginal_variances(curvature: Curvature, rng: Any, exact_model: bool) -> Var
         return Variances(grid.device.xp.asarray(values), "factorisation", 0.0)
 
     most = int(min(max(_WORK / grid.size / (200 if rough else 1), _FEWEST), _MOST))
-    if spectral := curvature.spectral:
+    if exact_model and (spectral := curvature.spectral):
         guide = spectral.diagonal()
 
         def term() -> Array:
             # With M the preconditioner, (M H x) * x has the mean diag(M), and is nearly x * x.
             x, forcing = draw(curvature, rng, 0.03)
-            return (x - spectral(forcing)) * x + guide
+            return (x - spectral.additive(forcing)) * x + guide
 
         mean, precision, count = _average(term, most, curvature.model.frame)
         method = "spectral formula, corrected by draws"
-        return Variances(mean.clip(guide / 4, None), method, precision, count)
+        return Variances(
+            grid.device.xp.maximum(mean, 1 / curvature.diagonal()), method, precision, count
+        )
 
     # A solve to 0.2 leaves the variances 1 or 2% short, and one to 0.05 a tenth of that.
     rtol = 0.2 if rough else 0.05

@@ -86,12 +86,22 @@ class SpectralPreconditioner:
         gains = [float(abs(rim.slab.generators).sum(axis=1).max()) ** 2 for rim in self.rims]
         return max([spread, *gains])
 
-    def diagonal(self) -> Array:
-        """The diagonal of the approximate inverse, rim included, in float64.
+    def additive(self, r: Array) -> Array:
+        """The approximate inverse with the axes' corrections added, not applied in turn.
 
-        It is exact for periodic problems and 1-D open ones. Elsewhere each axis scales the
-        interior's value by its own profile, which leaves the corners approximate.
+        That differs only under the zero boundary, where it is no longer positive definite.
         """
+        if self.boundary != "zero":
+            return self(r)
+
+        def respond(transform: Array) -> None:
+            transform *= self.inverse
+            transform -= self.inverse * sum(rim.solve(transform) for rim in self.rims)
+
+        return self.device.filter(r, respond, self.torus, self.shape)
+
+    def diagonal(self) -> Array:
+        """The diagonal of `additive`, exactly, in float64."""
         device, inverse = self.device, self.inverse.astype(float)
         if self.boundary == "reflect":
             return _cosine_diagonal(inverse, device)
@@ -101,7 +111,7 @@ class SpectralPreconditioner:
             kernel, sign = device.irfftn(inverse * device.xp.conj(self.blur), self.torus), 1
         diagonal = device.xp.full(self.torus, interior)
         for rim in self.rims:
-            diagonal *= device.xp.maximum(1 + sign * rim.diagonal(kernel) / interior, 0)
+            diagonal += sign * rim.diagonal(kernel)
         return diagonal[tuple(map(slice, self.shape))]
 
     def _respond(self, transform: Array) -> None:
