@@ -1,5 +1,6 @@
 project(
   'lensolve', 'c', 'cython',
+  version: files('src/lensolve/VERSION'),
   meson_version: '>=1.3',
   default_options: ['buildtype=release', 'c_std=c11'],
 )

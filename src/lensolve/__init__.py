@@ -1,6 +1,7 @@
 """Bayesian deconvolution and linear inverse problems."""
 
 from importlib import import_module
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 # Loaded now, because threadpoolctl can limit only an OpenMP that is already there.
@@ -20,7 +21,7 @@ if TYPE_CHECKING:
     from .operators import Stacked as Stacked
     from .solvers import tikhonov as tikhonov
 
-__version__ = "0.1.0"
+__version__ = Path(__file__).with_name("VERSION").read_text().strip()
 
 # Names load on first use, so that `lensolve --help` does not wait for SciPy.
 _MODULES = ("examples", "noise", "priors", "psf")

@@ -4,7 +4,6 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-import scipy.stats
 
 from ._kernels import Cpu
 from ._typing import Array, Shape
@@ -167,6 +166,8 @@ def _moderate(information: float, deviation: float, least: float = 1.0) -> float
 
 
 def _frozen(distribution: Any) -> Any:
+    import scipy.stats  # slow to load, and most solves have no use for it
+
     if isinstance(distribution, scipy.stats.rv_continuous) and distribution.numargs == 0:
         return distribution()
     if type(distribution) is getattr(scipy.stats, "Normal", None):

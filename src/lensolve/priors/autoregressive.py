@@ -3,8 +3,6 @@
 from dataclasses import dataclass
 from typing import Any
 
-import scipy.stats
-
 from ..operators import Operator
 from .penalty import Grid, Penalty, Squares
 from .prior import InnovationPrior
@@ -34,7 +32,11 @@ class Smoothness(InnovationPrior):
 
     scale: Any = None
 
-    distribution = scipy.stats.norm
+    @property
+    def distribution(self) -> Any:
+        import scipy.stats  # slow to load, and only draws need it
+
+        return scipy.stats.norm
 
     def factor(self, grid: Grid) -> Operator:
         return grid.laplacian()
