@@ -68,4 +68,19 @@ foreach module : modules
   )
 endforeach
 
-install_subdir('src/lensolve', install_dir: py.get_install_dir(), install_tag: 'python-runtime')
+# Kernel sources, and what working in the tree leaves there, stay out of the wheel.
+strays = run_command(
+  py, '-c', '''
+import pathlib, sys
+for path in pathlib.Path(sys.argv[1]).rglob("*.*"):
+    if path.suffix not in (".py", ".typed"):
+        print(path.relative_to(sys.argv[1]).as_posix())
+''', meson.current_source_dir() / 'src/lensolve',
+  check: true,
+)
+install_subdir(
+  'src/lensolve',
+  exclude_files: strays.stdout().splitlines(),
+  install_dir: py.get_install_dir(),
+  install_tag: 'python-runtime',
+)
