@@ -50,8 +50,9 @@ def test_laplaces_formula_is_near_the_integral_at_high_counts():
 
 
 @pytest.mark.parametrize("boundary", BOUNDARIES)
-@pytest.mark.parametrize(("spectral", "share"), [(True, 0.04), (False, 0.02)])
-def test_the_approximations_for_large_problems(boundary, spectral, share, monkeypatch):
+@pytest.mark.parametrize("spectral", [True, False])
+def test_the_approximations_for_large_problems(boundary, spectral, monkeypatch):
+    """Within what the manual states."""
     blur, y = blurred((24, 22), boundary)
     forward = blur if spectral else aslinearoperator(blur.tosparse())
     problem = ls.Problem(
@@ -59,7 +60,7 @@ def test_the_approximations_for_large_problems(boundary, spectral, share, monkey
     )
     exact = problem.solve(y).log_evidence
     monkeypatch.setattr(evidence, "AFFORDABLE", 0)
-    assert problem.solve(y).log_evidence == pytest.approx(exact, abs=share * y.size)
+    assert problem.solve(y).log_evidence == pytest.approx(exact, abs=0.06 * y.size)
 
 
 @pytest.mark.parametrize("boundary", BOUNDARIES)

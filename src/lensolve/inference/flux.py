@@ -5,6 +5,8 @@ data determine: a fifth of the flux of a sparse X-ray image. The posterior's mea
 it. A linear term in the prior, the lift, gives those photons back where they were taken.
 """
 
+from functools import cached_property
+
 import numpy as np
 
 from .._typing import Array
@@ -12,6 +14,7 @@ from .model import Information, Model
 
 #: The share of the flux that may stay missing.
 FLUX_ERROR = 0.005
+_STEEPEST = 0.85
 
 
 class Lift:
@@ -34,6 +37,15 @@ class Lift:
             self.values *= 0.6 * self.photon
         else:
             self.values *= self.model.pyramid.from_level(self.photon * self._strength, self.level)
+        self.values.clip(None, self._most, out=self.values)
+
+    @cached_property
+    def _most(self) -> Array:
+        """A lift as steep as the misfit of surplus counts would leave no minimum at all."""
+        model, gain = self.model, self.model.forward.gain
+        assert model.lens is not None
+        seen = model.measured.astype(model.grid.dtype) * (1.0 if gain is None else gain)
+        return model.lens.spread(seen).clip(0, None) * (_STEEPEST * model.lens.total / self.photon)
 
     def share(self, x: Array) -> float:
         """The part of the flux of `x` that is due to the lift."""
@@ -56,5 +68,5 @@ class Lift:
         self._strength = (factor * (0.6 if self._strength is None else self._strength)).clip(
             0.05, 2
         )
-        self.values = self.values * pyramid.from_level(factor, self.level)
+        self.values = (self.values * pyramid.from_level(factor, self.level)).clip(None, self._most)
         return abs(float(missing.sum())) / (float(abs(x[model.frame]).sum()) or 1.0)

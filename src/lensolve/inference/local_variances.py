@@ -24,6 +24,7 @@ _ITERATIONS = 8  # in a round, at most
 _STIFFENING = 1.4  # the evidence counts noise that it has fitted as signal
 _PSF_ERROR = 0.01  # relative; no detail is recovered that so small an error would fake
 _FLUX_PASSES = 8
+_FEWEST = 8  # unknowns that the data must determine, to say anything of their variances
 
 
 def infer_variances(model: Model, prior: Hierarchical, x: Array) -> tuple[Roughness, Array, int]:
@@ -37,6 +38,8 @@ def infer_variances(model: Model, prior: Hierarchical, x: Array) -> tuple[Roughn
     the same estimate over a wider neighbourhood. Nothing depends on distant parts of the scene.
     """
     state = _Alternation(model, prior, x)
+    if model.lens and state.baseline is None and state.crossover.resolved * x.size < _FEWEST:
+        return prior.penalty(model.grid), x, 0
     rounds = _ROUNDS + round(_ROUNDS_FOR_POINTS * state.crossover.pointlike)
     for _ in range(rounds + _ROUNDS_ON_A_LINE * (x.ndim == 1)):
         state.update_scene(state.plain)

@@ -12,6 +12,7 @@ from ..operators.boundaries import wrap
 
 _PATCH = {1: 16384, 2: 256, 3: 64}  # samples along each axis
 _PATCHES = {1: 16, 2: 3, 3: 2}  # along each axis
+_FEWEST = 1.0  # coefficients that the data must determine, to show a spectrum
 _STIFFEST = 1e7  # precision of an innovation, relative to the noise's
 
 
@@ -103,6 +104,11 @@ class Periodogram:
         # An order that adds next to nothing, wherever the data say anything, is dropped.
         spectrum = precisions @ basis
         telling = self.power / spectrum > 1e-3
+        determined = self.counts @ (self.power / (self.power + np.exp(best[-1]) * spectrum))
+        if len(orders) > 1 and determined < _FEWEST:
+            # The data show no structure, so allow the broadest that the noise could hide.
+            precisions = (self.power / basis).max(axis=1) * (np.array(orders) == 2)
+            return precisions / noise, noise * float(np.exp(best[-1]))
         if len(orders) > 1 and telling.any():
             precisions[(precisions[:, None] * basis / spectrum)[:, telling].max(axis=1) < 0.01] = 0
         return precisions / noise, noise * float(np.exp(best[-1]))
