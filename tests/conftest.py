@@ -9,3 +9,17 @@ def target(request):
     previous = dispatch.select(request.param)
     yield request.param
     dispatch.select(previous)
+
+
+@pytest.fixture(scope="session")
+def cluster():
+    """Two worker processes on the loopback interface."""
+    distributed = pytest.importorskip("distributed")
+    with distributed.LocalCluster(
+        n_workers=2,
+        threads_per_worker=1,
+        host="127.0.0.1",
+        dashboard_address=None,
+        scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
+    ) as running:
+        yield running

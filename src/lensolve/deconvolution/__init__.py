@@ -1,5 +1,5 @@
-"""The one call: its defaults and its checks."""
+"""The one call: its defaults and its checks, for a frame, a batch or an array in tiles."""
 
-from .frame import deconvolve, inspect
+from .call import deconvolve, inspect
 
 __all__ = ["deconvolve", "inspect"]

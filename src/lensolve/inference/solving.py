@@ -36,10 +36,7 @@ def solve(
     law: NoiseLaw | None = None,
 ) -> Result:
     """`law` is the `first_law`, if the caller has it already."""
-    if rtol is not None and not 0 < rtol < 1:
-        raise ValueError(f"rtol must lie between 0 and 1, not {rtol!r}")
-    if not abs(sharpness) <= 10:
-        raise ValueError(f"sharpness must lie between -10 and 10, not {sharpness!r}")
+    check_options(sharpness, rtol)
     seeds = np.random.default_rng(0 if rng is None else rng).integers(2**62, size=2).tolist()
     setting = setting.noting(noise, prior)
     with _progress(progress) as tick:
@@ -67,6 +64,13 @@ def solve(
     posterior = Posterior(replace(model, tick=no_progress), penalty, solution.x, gaussian, seeds[0])
     converged = solution.converged and settled
     return Result(setting, posterior, law, prior, converged, solution.iterations, seeds[1])
+
+
+def check_options(sharpness: float, rtol: float | None) -> None:
+    if rtol is not None and not 0 < rtol < 1:
+        raise ValueError(f"rtol must lie between 0 and 1, not {rtol!r}")
+    if not abs(sharpness) <= 10:
+        raise ValueError(f"sharpness must lie between -10 and 10, not {sharpness!r}")
 
 
 def first_law(setting: Setting, noise: NoiseLaw | None) -> NoiseLaw:

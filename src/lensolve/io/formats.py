@@ -8,7 +8,7 @@ from typing import Protocol, cast
 
 from .._typing import Array
 from .dataset import Dataset
-from .paths import split_name
+from .paths import is_store, split_name
 
 _WRITTEN = {
     **dict.fromkeys((".fits", ".fit", ".fts", ".fits.gz"), "fits"),
@@ -16,6 +16,7 @@ _WRITTEN = {
     ".npy": "npy",
     **dict.fromkeys((".csv", ".tsv", ".txt", ".dat"), "text"),
     ".png": "picture",
+    **dict.fromkeys((".zarr", ".ome.zarr"), "zarr"),
 }
 _READ = {
     **_WRITTEN,
@@ -23,7 +24,14 @@ _READ = {
     **dict.fromkeys((".lsm", ".stk", ".btf", ".ome.btf"), "tiff"),
     **dict.fromkeys((".jpg", ".jpeg", ".bmp"), "picture"),
 }
-_OUTPUT_SUFFIX = {"fits": ".fits", "tiff": ".tif", "npy": ".npy", "text": ".csv", "picture": ".tif"}
+_OUTPUT_SUFFIX = {
+    "fits": ".fits",
+    "tiff": ".tif",
+    "npy": ".npy",
+    "text": ".csv",
+    "picture": ".tif",
+    "zarr": ".zarr",
+}
 
 
 class Format(Protocol):
@@ -57,16 +65,16 @@ def output_format(path: Path) -> Format:
 
 
 def read(path: str | PathLike[str], part: str | int | None = None) -> Dataset:
-    """Read FITS, TIFF, PNG, JPEG or .npy by its suffix, and anything else as text columns.
+    """Read FITS, TIFF, PNG, JPEG, .npy or .zarr by its suffix, and anything else as text columns.
 
     `part` picks a FITS HDU (number or name), a TIFF series (number), or text columns: "Y", "X,Y"
     or "X,Y,SIGMA" by heading or by number from 1, or "all" for a text image.
     """
     path = Path(path)
-    if not path.is_file():
+    if not (path.is_file() or is_store(path)):
         reason = "this is a folder; name the files in it" if path.is_dir() else "no such file"
         raise FileNotFoundError(f"{path}: {reason}")
-    if path.stat().st_size == 0:
+    if path.is_file() and path.stat().st_size == 0:
         raise ValueError(f"{path}: the file is empty")
     module = _module(path)
     try:

@@ -27,9 +27,15 @@ def layer_files(path: Path) -> dict[str, Path]:
     return {"estimate": path, "std": beside(path, ".std")}
 
 
+def is_store(path: Path) -> bool:
+    """Whether it is a Zarr store: a folder that stands for one file."""
+    marks = ("zarr.json", ".zarray", ".zgroup")
+    return path.suffix.lower() == ".zarr" and any((path / mark).is_file() for mark in marks)
+
+
 def check_writable(paths: Iterable[Path], overwrite: bool) -> None:
     for path in paths:
-        if path.is_dir():
+        if path.is_dir() and not is_store(path):
             raise IsADirectoryError(f"{path} is a folder; choose another name")
         if path.exists() and not overwrite:
             raise FileExistsError(f"{path} exists; choose another name, or pass overwrite=True")
@@ -51,14 +57,20 @@ def staged(paths: list[Path], overwrite: bool) -> Iterator[Path]:
     with tempfile.TemporaryDirectory(prefix=".lensolve-", dir=folder) as name:
         scratch = Path(name)
         yield scratch
-        for written in scratch.iterdir():
-            with written.open("rb+") as file:
-                os.fsync(file.fileno())
-        check_writable(paths, overwrite)  # another process may have been quicker
-        if len(paths) > 1:
-            paths[-1].unlink(missing_ok=True)
-        for path in paths:
-            if (scratch / path.name).exists():
-                os.replace(scratch / path.name, path)
-            else:
-                path.unlink(missing_ok=True)
+        move_into_place(scratch, paths, overwrite)
+
+
+def move_into_place(scratch: Path, paths: list[Path], overwrite: bool) -> None:
+    for written in filter(Path.is_file, scratch.iterdir()):
+        with written.open("rb+") as file:
+            os.fsync(file.fileno())
+    check_writable(paths, overwrite)  # another process may have been quicker
+    if len(paths) > 1:
+        paths[-1].unlink(missing_ok=True)
+    for path in paths:
+        if path.is_dir():  # a store cannot be replaced in one step; it goes with the scratch
+            os.replace(path, tempfile.mkdtemp(dir=scratch) + "/old")
+        if (scratch / path.name).exists():
+            os.replace(scratch / path.name, path)
+        else:
+            path.unlink(missing_ok=True)

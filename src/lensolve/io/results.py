@@ -55,6 +55,23 @@ def _plain(value: Any) -> Any:
     return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
+def stored_record(layout: Dataset, axes: tuple[int, ...], record: dict[str, Any]) -> bytes:
+    """The contents of NAME.json, for an estimate laid out so and blurred along `axes`."""
+    header = {
+        "format_version": FORMAT_VERSION,
+        "lensolve_version": __version__,
+        "stored": {
+            "shape": layout.values.shape,
+            "dtype": layout.values.dtype.name,
+            "labels": layout.labels,
+            "steps": [axis.step for axis in layout.axes],
+            "step_units": [axis.unit for axis in layout.axes],
+            "blurred_axes": axes,
+        },
+    }
+    return to_json(header | record | header).encode()
+
+
 def save_result(
     result: Restoration,
     path: str | PathLike[str],
@@ -77,19 +94,7 @@ def save_result(
         layers["std"] = on_host(result.std)
     if result.data.shape == layout.values.shape:  # not so under a rectangular forward map
         layers |= {name: on_host(getattr(result, name)) for name in ("data", "fitted", "residuals")}
-    header = {
-        "format_version": FORMAT_VERSION,
-        "lensolve_version": __version__,
-        "stored": {
-            "shape": layout.values.shape,
-            "dtype": layout.values.dtype.name,
-            "labels": layout.labels,
-            "steps": [axis.step for axis in layout.axes],
-            "step_units": [axis.unit for axis in layout.axes],
-            "blurred_axes": blurred_axes(result),
-        },
-    }
-    record = to_json(header | result.record() | (notes or {}) | header).encode()
+    record = stored_record(layout, blurred_axes(result), result.record() | (notes or {}))
 
     # One result saved as NAME.fits and NAME.tif shares its record.
     shared = not overwrite and record_file.is_file() and record_file.read_bytes() == record
@@ -111,7 +116,7 @@ def load_result(path: str | PathLike[str]) -> StoredResult:
             f"{path} has format version {version}, and this lensolve reads up to "
             f"{FORMAT_VERSION}; upgrade lensolve"
         )
-    if not path.is_file():
+    if not path.exists():
         raise FileNotFoundError(f"{path}: no such file")
     stored = record["stored"]
     layers = {

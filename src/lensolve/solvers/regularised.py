@@ -1,8 +1,9 @@
 """Tikhonov regularisation."""
 
 import warnings
+from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from math import frexp
 from typing import Any
 
@@ -72,7 +73,7 @@ def tikhonov(
     if x0 is not None:
         x0 = xp.ldexp(_on_grid("x0", xp.asarray(x0), system.domain_shape).astype(float), -exponent)
 
-    solution = _solve(system.astype(dtype), y, method, x0, rtol, max_iterations)
+    solution = _solve(system.astype(dtype), y, method, x0, rtol, max_iterations, _spectral)
     if not solution.converged:
         warnings.warn(
             f"tikhonov did not reach rtol={rtol:g} in {solution.iterations} iterations; "
@@ -82,6 +83,12 @@ def tikhonov(
         )
     x = xp.ldexp(solution.x, exponent, out=solution.x)
     return replace(solution, x=x.astype(dtype, copy=False).reshape(layout))
+
+
+def repeated_solver(system: Stacked, rtol: float) -> Callable[[Array], Solution]:
+    """`tikhonov` of a blur for many y of order one, with its preconditioner set up once."""
+    spectral = cache(_spectral)
+    return lambda y: _solve(system, y, "cg", None, rtol, None, spectral)
 
 
 def _on_grid(name: str, values: Array, shape: Shape) -> Array:
@@ -96,14 +103,20 @@ def _on_grid(name: str, values: Array, shape: Shape) -> Array:
 
 
 def _solve(
-    system: Stacked, y: Array, method: str, x0: Array, rtol: float, max_iterations: int | None
+    system: Stacked,
+    y: Array,
+    method: str,
+    x0: Array,
+    rtol: float,
+    max_iterations: int | None,
+    spectral: Callable[[Stacked], SpectralPreconditioner],
 ) -> Solution:
     """Try the fast solvers that need a moderate condition, then one that is all float64."""
     exact, spent = system.astype(float), 0
     options: dict[str, Any] = {"x0": x0, "rtol": rtol, "max_iterations": max_iterations}
     factor = _factor(exact) if method == "auto" else None
     if method != "lsqr" and not factor and _fits_float32(system):
-        rough = _spectral(system.astype(np.float32))
+        rough = spectral(system.astype(np.float32))
         is_hard = HARD_CONDITION < rough.condition < FLOAT32_CONDITION
         if method == "auto" and max_iterations is None and is_hard and Capacitance.suits(system):
             solution = _solve_on_rim(system, y, rtol)
@@ -123,7 +136,7 @@ def _solve(
                 return replace(solution, iterations=spent)
             if np.isfinite(solution.x).all():
                 options["x0"] = solution.x
-    precondition = factor or (_spectral(exact) if _is_spectral(exact) else None)
+    precondition = factor or (spectral(exact) if _is_spectral(exact) else None)
     if method == "lsqr":
         xp = system.device.xp
         b = xp.concatenate([y.ravel(), xp.zeros(system.R.shape[0])])

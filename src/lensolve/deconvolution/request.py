@@ -1,0 +1,191 @@
+"""The arguments of the one call, as an object that can be cut into frames and tiles."""
+
+import copy
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_tuple
+
+from .._extras import require
+from .._typing import Array, Shape
+from ..inference.problem import check_parts
+from ..inference.readings import as_real, result_dtype
+from ..noise import NoiseLaw
+from .psf_checks import check_all_axes_blurred
+
+_PER_SAMPLE = ("background", "exposure", "mask", "saturation")
+
+
+@dataclass(frozen=True, eq=False)
+class Request:
+    """The fields are the keywords of `deconvolve`."""
+
+    data: Array
+    psf: Array
+    noise: Any
+    prior: Any
+    boundary: str
+    origin: Any
+    bounds: Any
+    background: Any
+    exposure: Any
+    mask: Any
+    saturation: Any
+    axes: Any
+    pool: bool | None
+    memory: Any
+    sharpness: float
+    rtol: float | None
+    workers: int | None
+    progress: bool
+    rng: Any
+    #: How the noise and the prior came to be known, where it was not from the user.
+    chosen: dict[str, str] = field(default_factory=dict)
+
+    def checked(self) -> "Request":
+        """With sorted axes, and every array on all the data's axes. No sample is looked at."""
+        data = self.data if is_lazy(self.data) else as_real(self.data, "data")
+        as_real(np.empty([min(n, 1) for n in data.shape], data.dtype), "data")
+        if self.axes is None:
+            check_all_axes_blurred(self.psf, data.shape)
+        axes = range(data.ndim) if self.axes is None else self.axes
+        request = replace(self, data=data, axes=_checked_axes(axes, data.shape))
+        if self.pool not in (None, True, False):
+            raise ValueError(f"pool must be True, False or None, not {self.pool!r}")
+        noise, prior = (request._each_frame(name) for name in ("noise", "prior"))
+        for parts in np.broadcast(np.array(noise, object), np.array(prior, object)):
+            check_parts(*parts)
+        request = replace(request, noise=noise, prior=prior, psf=request._checked_psf())
+        return request.with_arrays(
+            {name: request._spread(name, array) for name, array in request.arrays().items()}
+        )
+
+    @property
+    def lazy(self) -> bool:
+        return is_lazy(self.data)
+
+    @property
+    def dtype(self) -> np.dtype:
+        """Of the result."""
+        return result_dtype(self.data.dtype)
+
+    @property
+    def batch_axes(self) -> tuple[int, ...]:
+        return tuple(axis for axis in range(self.data.ndim) if axis not in self.axes)
+
+    @property
+    def batch_shape(self) -> Shape:
+        return tuple(self.data.shape[axis] for axis in self.batch_axes)
+
+    @property
+    def frame_shape(self) -> Shape:
+        return tuple(self.data.shape[axis] for axis in self.axes)
+
+    @property
+    def psf_shape(self) -> Shape:
+        """Of one frame's PSF."""
+        return self.psf.shape[-len(self.axes) :]
+
+    def arrays(self) -> dict[str, Array]:
+        """Whatever has a value for each sample: the data, and maps such as "noise.gain"."""
+        values = {name: getattr(self, name) for name in ("data", *_PER_SAMPLE)}
+        if isinstance(self.noise, NoiseLaw):
+            values |= {
+                f"noise.{name}": value
+                for name, value in vars(self.noise).items()
+                if isinstance(value, np.ndarray) and name != "covariance"
+            }
+        return {name: value for name, value in values.items() if np.ndim(value)}
+
+    def with_arrays(self, arrays: dict[str, Array], **changes: Any) -> "Request":
+        """The same with these in place of its `arrays`, and with other fields changed."""
+        maps = {k.removeprefix("noise."): v for k, v in arrays.items() if k.startswith("noise.")}
+        own = {name: value for name, value in arrays.items() if "." not in name}
+        return replace(self, **{"noise": with_parameters(self.noise, maps), **own, **changes})
+
+    def cut(self, select: Callable[[Array], Array], **changes: Any) -> "Request":
+        """The same for the samples that `select` takes from an array of the data's shape."""
+        return self.with_arrays({k: select(v) for k, v in self.arrays().items()}, **changes)
+
+    def for_frames(self, index: Any) -> dict[str, Any]:
+        """Those of the PSF, the noise and the prior that differ by frame, at an index of frames."""
+        parts = {"noise": self.noise, "prior": self.prior}
+        parts = {name: part for name, part in parts.items() if isinstance(part, np.ndarray)}
+        if self.psf.ndim > len(self.axes):
+            parts["psf"] = self.psf
+        return {name: part[index] for name, part in parts.items()}
+
+    def _each_frame(self, name: str) -> Any:
+        given = getattr(self, name)
+        if not (self.batch_axes and isinstance(given, list | tuple | np.ndarray)):
+            return given
+        if np.shape(given) != self.batch_shape:
+            raise ValueError(
+                f"{name} must be one object, or one for each frame in shape {self.batch_shape}"
+            )
+        return np.array(given, object)
+
+    def _checked_psf(self) -> Array:
+        """One PSF for each frame has the frames' axes moved to the front."""
+        psf, shape = as_real(self.psf, "the PSF"), self.data.shape
+        if psf.ndim == len(self.axes):
+            return psf
+        if psf.ndim == len(shape) and all(psf.shape[i] in (1, shape[i]) for i in self.batch_axes):
+            psf = psf.transpose(self.batch_axes + self.axes)
+            taps = psf.shape[-len(self.axes) :]
+            each = np.broadcast_to(np.ma.filled(psf.astype(float), np.nan), self.batch_shape + taps)
+            return each[(0,) * len(self.batch_axes)] if psf.size == np.prod(taps) else each
+        layout = ", ".join("any" if i in self.axes else str(n) for i, n in enumerate(shape))
+        raise ValueError(
+            f"the data have shape {shape} and the PSF {psf.shape}. With axes={self.axes} it needs "
+            f"{len(self.axes)} axes, or shape ({layout}) to give one for each frame"
+        )
+
+    def _spread(self, name: str, array: Array) -> Array:
+        """A view in the data's shape, of an array that broadcasts to that or is like one frame."""
+        shape = self.data.shape
+        if is_lazy(array):
+            array = _as_dask(array) if self.lazy else np.asarray(array)
+        elif name != "data":
+            array = as_real(array, name)
+            if np.ma.isMaskedArray(array):
+                array = array.filled(1) if name == "mask" else array.astype(float).filled(np.nan)
+        if array.shape == shape:
+            return array
+        if array.shape == self.frame_shape:
+            array = np.expand_dims(array, self.batch_axes)
+        try:
+            return np.broadcast_to(array, shape)
+        except ValueError:
+            raise ValueError(f"{name} has shape {array.shape}, but the data have {shape}") from None
+
+
+def is_lazy(array: Any) -> bool:
+    return type(array).__module__.partition(".")[0] in ("dask", "zarr")
+
+
+def with_parameters(law: Any, parameters: dict[str, Any]) -> Any:
+    """A copy of a law with other values, which must be valid already, for these parameters."""
+    if parameters:
+        law = copy.copy(law)
+        vars(law).update(parameters)
+    return law
+
+
+def _as_dask(array: Any) -> Any:
+    dask_array = require("dask.array", "dask", "a Zarr array")
+    return array if isinstance(array, dask_array.Array) else dask_array.from_zarr(array)
+
+
+def _checked_axes(axes: Any, shape: Shape) -> tuple[int, ...]:
+    try:
+        found = normalize_axis_tuple(axes, len(shape))
+    except (TypeError, ValueError):
+        found = ()
+    if not 1 <= len(found) <= 3:
+        raise ValueError(
+            f"axes must be one to three different axes of data of shape {shape}, not {axes!r}"
+        )
+    return tuple(sorted(found))

@@ -1,0 +1,228 @@
+"""A batch gives what its frames give one at a time."""
+
+import pickle
+import tracemalloc
+
+import numpy as np
+import pytest
+
+import lensolve as ls
+from lensolve.deconvolution import inspect
+from lensolve.io import load_result
+from lensolve.noise import Gaussian, Poisson
+from lensolve.priors import Smoothness
+from lensolve.solvers import ConvergenceWarning
+
+
+def error(found, exact):
+    return np.linalg.norm(found - exact) / np.linalg.norm(exact)
+
+
+def assert_as_alone(data, psf, own=lambda i: {}, given=None, tolerance=1e-3, **keywords):
+    """`own(i)` is frame i's part of the keywords `given` to the batch."""
+    axes = tuple(range(1, data.ndim))
+    batch = ls.deconvolve(data, psf, axes=axes, **keywords, **(given or {}))
+    assert batch.converged
+    for i in (0, len(data) - 1):
+        alone = ls.deconvolve(data[i], psf, rtol=1e-6, **keywords, **own(i))
+        assert error(batch.estimate[i], alone.estimate) < tolerance
+        seen = np.isfinite(alone.data)
+        assert error(batch.fitted[i][seen], alone.fitted[seen]) < tolerance
+        assert error(batch.std[i], alone.std) < 0.03
+        assert error(batch.interval(0.9)[0][i], alone.interval(0.9)[0]) < 0.01
+        np.testing.assert_allclose(batch.residuals[i], alone.residuals, atol=0.05)
+    return batch
+
+
+@pytest.mark.parametrize("boundary", ["open", "zero", "periodic", "reflect"])
+@pytest.mark.parametrize("bounds", [None, (0, None), "auto"])
+def test_gaussian_records(decays, irf, boundary, bounds):
+    data = Gaussian(5.0).simulate(decays(9, floor=0)[1], 0)
+    data[-1] -= 30
+    problem = {"noise": Gaussian(5.0), "prior": Smoothness(20.0), "bounds": bounds}
+    batch = assert_as_alone(data, irf, tolerance=1e-4, boundary=boundary, **problem)
+    assert len(batch.pieces) == 1
+
+
+@pytest.mark.parametrize("boundary", ["open", "zero", "periodic", "reflect"])
+@pytest.mark.parametrize(("peak", "floor"), [(20, 0), (1000, 0.02), (1e5, 1e-4)])
+def test_poisson_records(decays, irf, boundary, peak, floor):
+    data = Poisson().simulate(decays(9, peak=peak, floor=floor)[1], 0)
+    prior = Smoothness(peak / 30)
+    batch = assert_as_alone(data, irf, noise=Poisson(), prior=prior, boundary=boundary)
+    assert len(batch.pieces) == 1
+
+
+def test_records_with_maps_and_masks(decays, irf):
+    rng = np.random.default_rng(0)
+    exposure, background = rng.uniform(0.5, 2, (6, 1)), rng.uniform(1, 9, 96)
+    mean, mask = decays(6)[1] * exposure + background, rng.random((6, 96)) < 0.1
+    gain = rng.uniform(1, 3, (6, 96))
+    for law, own in ((Poisson(gain, 100), lambda g: Poisson(g, 100)), (Gaussian(gain), Gaussian)):
+        assert_as_alone(
+            np.where(mask, 1e9, law.simulate(mean, 0)),
+            irf,
+            lambda i, own=own: {"noise": own(gain[i]), "exposure": exposure[i], "mask": mask[i]},
+            {"noise": law, "exposure": exposure, "mask": mask},
+            background=background,
+            prior=Smoothness(10.0),
+        )
+
+
+def test_records_keep_their_saturation_and_dead_ends(decays, irf):
+    data = Poisson().simulate(decays(5, 300, floor=0.1)[1], 0)
+    data[0] = data[0].clip(0, 330)
+    data[-1, :12] = data[-1, -12:] = 0
+    batch = assert_as_alone(data, irf, noise=Poisson(), prior=Smoothness(10.0))
+    assert batch.estimate[0].max() > 345
+    assert np.isnan(batch.data[-1, :12]).all()
+
+
+@pytest.mark.parametrize("factor", [1e-30, 1e30])
+@pytest.mark.parametrize("law", [lambda f: Gaussian(9 * f), lambda f: Poisson(1 / f)])
+def test_records_scale_with_their_data(decays, irf, factor, law):
+    data = Poisson().simulate(decays(5)[1], 0)
+    plain, scaled = (
+        ls.deconvolve(np.float32(data * f), irf, noise=law(f), prior=Smoothness(9 * f), axes=1)
+        for f in (1.0, factor)
+    )
+    assert scaled.estimate.dtype == np.float32
+    assert error(scaled.estimate.astype(float) / factor, plain.estimate) < 1e-3
+    assert error(scaled.std.astype(float) / factor, plain.std) < 0.01
+
+
+def test_gaussian_stack(scene, psf):
+    data = np.stack([Gaussian(3.0).simulate(scene((30, 41), i)[1], i) for i in range(5)])
+    assert_as_alone(data, psf, tolerance=1e-4, noise=Gaussian(3.0), prior=Smoothness(8.0))
+
+
+def test_colours_are_restored_each_as_if_alone(scene, psf):
+    mean = scene((40, 36))[1][..., None] * [1, 5, 0.05]
+    data, mask = Poisson().simulate(mean, 0), np.eye(40, 36, dtype=bool)
+    with pytest.raises(ValueError, match=r"\(40, 36, 3\).*axes=\(0, 1\)"):
+        ls.deconvolve(data, psf)
+    batch = ls.deconvolve(data, psf, axes=(0, 1), mask=mask)
+    alone = [ls.deconvolve(data[..., i], psf, mask=mask) for i in range(3)]
+    np.testing.assert_allclose(batch.estimate, np.dstack([one.estimate for one in alone]), 1e-6)
+    assert batch.log_evidence == pytest.approx(sum(one.log_evidence for one in alone))
+    assert batch.sum().std == pytest.approx(np.linalg.norm([one.sum().std for one in alone]))
+    again = ls.deconvolve(data, psf, axes=(0, 1), mask=mask, noise=batch.noise, prior=batch.prior)
+    assert error(again.estimate, batch.estimate) < 1e-3
+
+
+def test_one_psf_for_each_frame(decays, irf):
+    data, psfs = Poisson().simulate(decays(2)[1], 0).T, np.transpose([irf, irf**2])
+    batch = ls.deconvolve(data, psfs, axes=0)
+    np.testing.assert_allclose(batch.estimate[:, 1], ls.deconvolve(data[:, 1], irf**2).estimate)
+    with pytest.raises(ValueError, match=r"\(any, 2\) to give one for each frame"):
+        ls.deconvolve(data, np.transpose([irf] * 3), axes=0)
+
+
+@pytest.mark.parametrize("prior", [None, Smoothness()])
+@pytest.mark.parametrize("count", [6, 150])
+def test_bad_frames_spoil_no_other(decays, irf, prior, count):
+    truth, mean = decays(count)
+    data = Poisson().simulate(mean, 0)
+    data[1], data[2, 7], data[3], data[4] = np.nan, np.inf, 0, 7
+    with pytest.warns(ConvergenceWarning, match=f"2 of {count} frames"):
+        batch = ls.deconvolve(data, irf, axes=1, prior=prior)
+    assert batch.status[:5].tolist() == ["converged", "failed", "failed", "converged", "converged"]
+    assert "infinite" in batch.errors[2,]
+    assert not batch.converged
+    assert np.isnan([batch.estimate[1:3], batch.std[1:3]]).all()
+    np.testing.assert_allclose(batch.estimate[3:5], data[3:5], atol=1e-3)
+    alone = ls.deconvolve(data[5], irf, prior=prior).estimate
+    assert error(batch.estimate[5], truth[5]) < 1.3 * error(alone, truth[5])
+    assert np.isnan(batch.sum().value)
+    assert "2 failed" in batch.summary()
+
+
+@pytest.mark.parametrize("prior", [None, Smoothness()])
+def test_a_crowd_pools_only_like_frames(decays, irf, prior):
+    truth, mean = decays(120)
+    brightness = np.resize([0.1, 1, 300], (120, 1))
+    data = Poisson().simulate(mean * brightness, 0)
+    batch = ls.deconvolve(data, irf, axes=1, prior=prior)
+    assert batch.converged
+    assert len(batch.pieces) < 40
+    for kind in range(3):
+        some = slice(kind, 12, 3)
+        alone = ls.deconvolve(data[some], irf, axes=1, prior=prior).estimate
+        exact = (truth * brightness)[some]
+        assert error(batch.estimate[some], exact) < 1.15 * error(alone, exact)
+
+
+def test_pooling_can_be_chosen(decays, irf):
+    data = Gaussian(5.0).simulate(decays(8)[1], 0)
+    problem = {"axes": 1, "noise": Gaussian(), "prior": Smoothness()}
+    together = ls.deconvolve(data, irf, pool=True, **problem)
+    assert together.noise.sigma == pytest.approx(5, rel=0.15)
+    assert isinstance(together.prior, Smoothness)
+    assert "pooled" in together.summary()
+    apart = ls.deconvolve(data, irf, pool=False, **problem)
+    assert apart.noise.sigma.shape == (8, 1)
+    assert apart.prior.shape == (8,)
+
+
+def test_draws_are_independent_and_repeatable(decays, irf):
+    data = np.tile(Poisson().simulate(decays(1)[1], 0), (2, 2, 1))
+    batch = ls.deconvolve(data, irf, axes=2, noise=Poisson(), prior=Smoothness(10.0))
+    draws = batch.sample(40, rng=1)
+    assert draws.shape == (40, 2, 2, 96)
+    np.testing.assert_array_equal(draws, pickle.loads(pickle.dumps(batch)).sample(40, rng=1))
+    z = (draws - draws.mean(axis=0)) / batch.std
+    assert z.std() == pytest.approx(1, abs=0.1)
+    assert abs(np.mean(z[:, 0] * z[:, 1])) < 0.1
+    assert not np.array_equal(batch.sample(), batch.sample())
+
+
+def test_threads_change_nothing(decays, irf):
+    data = Poisson().simulate(decays(2000)[1], 0)
+    problem = {"axes": 1, "noise": Poisson(), "prior": Smoothness(10.0)}
+    one, two = (ls.deconvolve(data, irf, workers=n, **problem).estimate for n in (1, 2))
+    np.testing.assert_array_equal(one, two)
+    np.testing.assert_array_equal(ls.deconvolve(data[3:50], irf, **problem).estimate, one[3:50])
+
+
+def test_a_result_holds_little_but_its_estimate(decays, irf):
+    data = Gaussian(1.0).simulate(decays(20_000)[1], 0)
+    tracemalloc.start()
+    batch = ls.deconvolve(
+        data, irf, axes=1, noise=Gaussian(1.0), prior=Smoothness(1.0), bounds=None
+    )
+    held = tracemalloc.get_traced_memory()[0]
+    tracemalloc.stop()
+    assert held < 1.3 * batch.estimate.nbytes
+
+
+def test_saved_channels_keep_their_ratio(scene, psf, tmp_path):
+    data = Poisson().simulate(scene((32, 32))[1], 0) * np.reshape([1, 5], (2, 1, 1))
+    batch = ls.deconvolve(data, psf, axes=(1, 2))
+    batch.save(tmp_path / "out.tif")
+    stored = load_result(tmp_path / "out.tif")
+    assert error(stored.estimate[1], 5 * stored.estimate[0]) < 5e-3
+    assert stored.record["batch"]["statuses"] == {"converged": 2}
+    assert batch.plot().axes
+    assert "Poisson" in inspect(data, psf, axes=(1, 2)).summary()
+
+
+@pytest.mark.parametrize(
+    ("keywords", "message"),
+    [
+        ({"axes": 2}, "axes must be"),
+        ({"axes": (1, 1)}, "axes must be"),
+        ({"axes": ()}, "axes must be"),
+        ({"pool": "yes"}, "pool must be"),
+        ({"memory": "lots"}, "memory must be"),
+        ({"boundary": "wrap"}, "boundary must be"),
+        ({"rtol": 2}, "rtol must"),
+        ({"mask": np.zeros(7)}, "mask has shape"),
+        ({"mask": True}, "every sample is masked"),
+        ({"noise": [Poisson()] * 2}, "one for each frame"),
+        ({"noise": Poisson(offset=1e6)}, "PoissonGaussian"),
+        ({"exposure": -1, "noise": Poisson(), "prior": Smoothness(1.0)}, "exposure must be"),
+    ],
+)
+def test_refusals(decays, irf, keywords, message):
+    with pytest.raises(ValueError, match=message):
+        ls.deconvolve(decays(5)[1], irf, **{"axes": 1} | keywords)
