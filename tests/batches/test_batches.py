@@ -93,7 +93,15 @@ def test_records_scale_with_their_data(decays, irf, factor, law):
 
 def test_gaussian_stack(scene, psf):
     data = np.stack([Gaussian(3.0).simulate(scene((30, 41), i)[1], i) for i in range(5)])
-    assert_as_alone(data, psf, tolerance=1e-4, noise=Gaussian(3.0), prior=Smoothness(8.0))
+    problem = {"noise": Gaussian(3.0), "prior": Smoothness(8.0)}
+    batch = ls.deconvolve(data, psf, axes=(1, 2), **problem)
+    alone = ls.deconvolve(data[3], psf, rtol=1e-6, **problem)
+    assert len(batch.pieces) == 1
+    assert error(batch.estimate[3], alone.estimate) < 1e-4
+    assert error(batch.fitted[3], alone.fitted) < 1e-4
+    region = np.zeros(data.shape)
+    region[3, 5:9, 5:9] = 1
+    assert batch.sum(region) == pytest.approx(alone.sum(region[3]), rel=0.01)
 
 
 def test_colours_are_restored_each_as_if_alone(scene, psf):

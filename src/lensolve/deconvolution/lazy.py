@@ -118,7 +118,7 @@ class LazyResult(Assembled):
         name, dtype = f"deconvolve-{tokenize([task.key for task in tasks])}", self.request.dtype
         chunks = [tuple(core.stop - core.start for core in row) for row in self.tiling.cores]
         blocks = np.ndindex(*map(len, chunks))
-        layer = {
+        layer: dict[Any, Any] = {
             (name, 0, *at): (np.stack, task.key) for at, task in zip(blocks, tasks, strict=True)
         }
         graph = HighLevelGraph.from_collections(name, layer, tasks)

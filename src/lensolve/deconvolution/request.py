@@ -151,7 +151,7 @@ class Request:
         elif name != "data":
             array = as_real(array, name)
             if np.ma.isMaskedArray(array):
-                array = array.filled(1) if name == "mask" else array.astype(float).filled(np.nan)
+                array = np.ma.filled(array.astype(float), 1 if name == "mask" else np.nan)
         if array.shape == shape:
             return array
         if array.shape == self.frame_shape:

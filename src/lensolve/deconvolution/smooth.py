@@ -175,7 +175,7 @@ class _Stack(Assembled):
         self.solver, self.numbers, self.ledger = solver, numbers, Ledger(numbers.shape)
 
     @cached_property
-    def estimate(self) -> Array:  # type: ignore[override]
+    def estimate(self) -> Array:
         return self._x[:, *self.solver.blur.frame].astype(self.request.dtype)
 
     @cached_property

@@ -166,7 +166,7 @@ def sample_patches(frame: Request) -> Frames:
     def stacked(array: Array) -> Array:
         patches = [array[index] for index in product(*rows)]
         if hasattr(array, "dask"):
-            return np.stack(patches).compute()
+            return np.stack(patches).compute()  # type: ignore[attr-defined]
         return (np.ma.stack if np.ma.isMaskedArray(array) else np.stack)(patches)
 
     return Frames(frame.cut(stacked, axes=tuple(range(1, 1 + len(frame.axes)))))
