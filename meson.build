@@ -36,7 +36,7 @@ add_project_arguments(
 )
 
 targets = {'baseline': []}
-if host_machine.cpu_family() == 'x86_64' and cc.links(
+if get_option('dispatch') and host_machine.cpu_family() == 'x86_64' and cc.links(
   'int main(void) { return __builtin_cpu_supports("avx512vl"); }',
   args: '-march=x86-64-v4',
   name: 'choice of instruction set at run time',
