@@ -45,7 +45,9 @@ class Lift:
         model, gain = self.model, self.model.forward.gain
         assert model.lens is not None
         seen = model.measured.astype(model.grid.dtype) * (1.0 if gain is None else gain)
-        return model.lens.spread(seen).clip(0, None) * (_STEEPEST * model.lens.total / self.photon)
+        blur = model.lens.blur
+        slope = blur.apply_adjoint(model.grid.array(seen).reshape(blur.range_shape))
+        return slope.clip(0, None) * (_STEEPEST / self.photon)
 
     def share(self, x: Array) -> float:
         """The part of the flux of `x` that is due to the lift."""

@@ -5,10 +5,21 @@ from typing import Any
 import numpy as np
 
 from .._typing import Array
+from .model import Model
 from .posterior import Posterior
 
 
-def assess_fit(posterior: Posterior, residuals: Array) -> dict[str, Any]:
+def excess_variance(model: Model, x: Array) -> float:
+    """The residuals' variance over the noise's, from their median, which bright features spare."""
+    xp, mean = model.grid.device.xp, model.forward.mean(x)
+    model.likelihood.misfit(mean, slopes := xp.empty_like(mean))
+    some = slice(None, None, mean.size // 20_000 * 2 + 1)
+    measured = model.measured.reshape(-1)[some]
+    slopes, weights = (a.reshape(-1)[some][measured] for a in (slopes, model.likelihood.weights(mean)))
+    return float(xp.median(slopes * slopes / weights.clip(1e-30, None))) / 0.455 if slopes.size else 1.0
+
+
+def assess_fit(posterior: Posterior, residuals: Array, widening: float) -> dict[str, Any]:
     """Statistics of the residuals, and `problems` that they point to."""
     model, device = posterior.model, posterior.grid.device
     measured = device.to_host(model.measured)
@@ -19,6 +30,14 @@ def assess_fit(posterior: Posterior, residuals: Array) -> dict[str, Any]:
     # Sparse counts and heavy tails make the mean of the squares itself uncertain.
     error = float(squares[measured].std() / count**0.5)
     fit: dict[str, Any] = {"chi_square": chi_square, "problems": []}
+    if widening > 1:
+        fit["noise_widened"] = widening
+        fit["problems"].append(
+            f"the noise was taken as {widening:.3g} times what the data's fine detail shows, to "
+            "cover what could not be fitted: the PSF is probably wrong"
+        )
+    if chi_square < 0.25 - 3 * error and count > 100 and chi_square > 1e-6:
+        fit["problems"].append("the residuals are far smaller than the noise, which is overstated")
     if chi_square > 1.25 + 3 * min(error, chi_square / 6):
         fit["problems"].append(
             "the residuals are larger than the noise: the noise is understated, or the "

@@ -72,8 +72,10 @@ class _Alternation:
         # To begin with, the bright parts are the rough ones, and the quiet parts the smooth.
         brightness = abs(x) + 0.3 * noise
         self.weight = model.pyramid.smooth(brightness, self.wide) / brightness
-        if model.lens and not model.likelihood.law.quadratic:
+        self.seen: Array = 1.0
+        if model.lens:
             seen = model.lens.spread(model.measured.astype(x.dtype))
+            self.seen = (1e3 * seen).clip(0, 1)
             pyramid = model.pyramid
             coarse = (pyramid.to_level(v, self.wide) for v in (self.data.symbol.weight, seen))
             quiet = (pyramid.fill(*coarse, level=self.wide) * noise**2).clip(1, 1e6)
@@ -99,6 +101,7 @@ class _Alternation:
         pyramid, wide, resolved = self.model.pyramid, self.wide, self.crossover.resolved
         weight, w = self.weight, self.data.symbol.weight
         energy = self.plain.penalty(self.model.grid, weight, self.baseline).energy(self.x)
+        energy *= self.seen  # past the data's reach, innovations say nothing of their variance
         energy = self.pool(energy)
         determined = self.table.determined(w, weight)
         shares = pyramid.to_level(determined, wide)

@@ -101,7 +101,7 @@ class Model:
         assert self.lens is not None
         signal, trust = self.signal()
         guess = self.pyramid.fill(self.lens.spread(signal * trust), self.lens.spread(trust))
-        guess /= float(self.lens.blur.weights.sum()) or self.lens.total
+        guess /= float(self.lens.blur.weights.sum()) or 1.0
         return self.clip(guess)
 
 

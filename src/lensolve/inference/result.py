@@ -199,7 +199,7 @@ class Result:
     def _record(self) -> dict[str, Any]:
         record = self.setting.record(self.noise, self.prior)
         record["solve"] = {"converged": self.converged, "iterations": self.iterations}
-        record["fit"] = assess_fit(self.posterior, self.residuals)
+        record["fit"] = assess_fit(self.posterior, self.residuals, self.setting.widening)
         return self.annotate(record)
 
     def _mean(self) -> Array:

@@ -44,6 +44,8 @@ class Setting:
     tick: Callable[[], object] = no_progress
     #: Whether the noise and the prior were given, estimated or inferred.
     chosen: dict[str, str] = field(default_factory=dict)
+    #: The factor by which inferred noise was raised, to cover what the model cannot fit.
+    widening: float = 1.0
 
     def model(self, law: NoiseLaw, dtype: Any) -> Model:
         """In units that bring the data and the scene near one, which float32 needs."""

@@ -10,9 +10,11 @@ import numpy as np
 
 from .._typing import Array
 from ..noise import Gaussian, NoiseLaw, estimate
+from ..noise.estimation import widened
 from ..operators import Convolution
 from ..priors import Hierarchical, Penalty, Prior, Quadratic
 from ..solvers import ConvergenceWarning, Solution
+from .goodness import excess_variance
 from .local_variances import infer_variances
 from .mode import find_mode, penalty_of, starting_point
 from .model import Model
@@ -22,6 +24,8 @@ from .result import Result
 from .setting import Setting, no_progress
 
 _FEW = 10_000  # unknowns, below which float32 saves no time
+_MISFIT = 4.0  # the typical squared residual from which an inferred law is too narrow
+_WIDENINGS = 2
 _LOUDEST = 1e9  # the square of the signal-to-noise ratio that float32 can carry
 
 
@@ -41,10 +45,20 @@ def solve(
     setting = setting.noting(noise, prior)
     with _progress(progress) as tick:
         watched = replace(setting, tick=tick)
-        model, (law, prior, settled), x = _calibrate(watched, noise, prior, law)
-        if prior is not None and sharpness:
-            prior = prior.with_scale(prior.scale * 2.0**sharpness)
-        penalty, x, spent = _prepare(model, prior, x)
+        asked, spent = prior, 0
+        for attempt in range(_WIDENINGS + 1):
+            model, (law, prior, settled), x = _calibrate(watched, noise, asked, law)
+            if prior is not None and sharpness:
+                prior = prior.with_scale(prior.scale * 2.0**sharpness)
+            penalty, x, iterations = _prepare(model, prior, x)
+            spent += iterations
+            if noise is not None or not iterations or attempt == _WIDENINGS:
+                break
+            if (excess := excess_variance(model, x)) < _MISFIT:
+                break
+            # What the model cannot fit is noise as far as it goes, such as an error in the PSF.
+            law = widened(law, excess)
+            setting = replace(setting, widening=setting.widening * excess**0.5)
         local = isinstance(prior, Hierarchical)
         gaussian = model.quadratic and isinstance(penalty, Quadratic) and not local
         rtol = rtol or (1e-4 if gaussian else 1e-3)

@@ -28,7 +28,6 @@ class Lens:
 
     def __init__(self, blur: Convolution) -> None:
         self.blur = blur
-        self.total = float(abs(blur.weights).sum())
         #: A torus that resolves the blur's spectrum, whatever the size of the data.
         least = {1: 4096, 2: 128, 3: 32}[blur.weights.ndim]
         self.torus = tuple(
@@ -41,10 +40,8 @@ class Lens:
         return spectrum.real**2 + spectrum.imag**2
 
     def spread(self, values: Array) -> Array:
-        """At each unknown, the average of `values` over the data that see it; 0 past the frame."""
-        spread = self._spreader.apply_adjoint(values.reshape(self.blur.range_shape))
-        spread /= self.total
-        return spread
+        """At each unknown, the mean of `values` by how much each datum sees of it; 0 if none."""
+        return self._squared.apply_adjoint(values.reshape(self.blur.range_shape))
 
     @cached_property
     def pyramid(self) -> Pyramid:
@@ -55,13 +52,14 @@ class Lens:
         return self.pyramid.averages(self.power(self.blur.domain_shape))
 
     @cached_property
-    def _spreader(self) -> Convolution:
+    def _squared(self) -> Convolution:
         blur = self.blur
-        if blur.weights.min() >= 0:
-            return blur
-        return Convolution(
-            abs(blur.weights), blur.range_shape, blur.boundary, blur.origin, blur.device.workers
-        )
+        squares = (blur.weights / abs(blur.weights).max()) ** 2
+        squares /= squares.sum()
+        # Tails that underflow would shrink an open domain.
+        squares[(squares < 1e-30) & (blur.weights != 0)] = 1e-30
+        workers = blur.device.workers
+        return Convolution(squares, blur.range_shape, blur.boundary, blur.origin, workers)
 
 
 def prior_symbol(prior: Quadratic, pyramid: Pyramid) -> Symbol:

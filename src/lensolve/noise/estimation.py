@@ -113,6 +113,16 @@ def lattice_step(readings: Array) -> float:
     return 0.0
 
 
+def widened(law: NoiseLaw, factor: float) -> NoiseLaw:
+    """A law that `estimate` chose, with its variance times `factor`."""
+    if isinstance(law, PoissonGaussian):
+        return PoissonGaussian(law.read_noise / factor**0.5, law.gain / factor, law.offset)
+    if isinstance(law, Poisson):
+        return Poisson(law.gain / factor, law.offset)
+    assert isinstance(law, Gaussian)
+    return Gaussian(law.sigma * factor**0.5)
+
+
 def _vary_as_counts(scatter: Scatter, step: float) -> bool:
     """Whether the variance is `step` times the level, from the darkest parts to the brightest."""
     expected = step * scatter.level
