@@ -124,8 +124,9 @@ class Curvature:
         if least * softest * _DEEP_NOTCH > 1:
             return None
         response = 1 / (typical * data.spectrum(shape) + prior.spectrum(shape)) - softest
-        weight = data.weight / typical + prior.weight
-        reach = xp.sqrt(3 / weight)
+        # A rough reach would leak the notches' gain to other frequencies.
+        weight = self.model.pyramid.smooth(data.weight / typical + prior.weight, 3)
+        reach = xp.sqrt(1.5 / weight)
         if self.barrier is not None:
             reach *= self.model.pyramid.smooth((self.barrier == 0).astype(reach.dtype), 2) ** 4
         return Notches(reach, response.clip(0, None))
