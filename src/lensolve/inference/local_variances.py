@@ -75,7 +75,7 @@ class _Alternation:
         self.seen: Array = 1.0
         if model.lens:
             seen = model.lens.spread(model.measured.astype(x.dtype))
-            self.seen = (1e3 * seen).clip(0, 1)
+            self.seen = (20 * seen).clip(0, 1)
             pyramid = model.pyramid
             coarse = (pyramid.to_level(v, self.wide) for v in (self.data.symbol.weight, seen))
             quiet = (pyramid.fill(*coarse, level=self.wide) * noise**2).clip(1, 1e6)
