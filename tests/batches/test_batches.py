@@ -93,7 +93,7 @@ def test_records_scale_with_their_data(decays, irf, factor, law):
 
 def test_gaussian_stack(scene, psf):
     data = np.stack([Gaussian(3.0).simulate(scene((30, 41), i)[1], i) for i in range(5)])
-    problem = {"noise": Gaussian(3.0), "prior": Smoothness(8.0)}
+    problem = {"noise": Gaussian(3.0), "prior": Smoothness(8.0), "bounds": None}
     batch = ls.deconvolve(data, psf, axes=(1, 2), **problem)
     alone = ls.deconvolve(data[3], psf, rtol=1e-6, **problem)
     assert len(batch.pieces) == 1
