@@ -165,7 +165,7 @@ def test_a_save_that_was_cut_short_is_taken_up(strip, psf, tmp_path, monkeypatch
 def test_a_cluster_outlives_a_worker(strip, psf, cluster):
     from distributed import Client, as_completed, futures_of
 
-    data = np.tile(strip[0], 4)
+    data = np.tile(strip[0], 2)
     result = ls.deconvolve(da.from_array(data, (24, 100)), psf, **GIVEN)
     expected = result.estimate.compute()
     with Client(cluster) as client:

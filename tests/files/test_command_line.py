@@ -202,6 +202,47 @@ def test_existing_output_needs_overwrite(lensolve):
     assert not Path("out.std.tif").exists()
 
 
+def test_a_folder_resumes_and_one_bad_file_stops_no_other(lensolve):
+    for name in "abc":
+        np.save(f"{name}.npy", IMAGE)
+    Path("bad.npy").write_text("not an array")
+    line = f"run a.npy bad.npy b.npy c.npy --psf psf.npy --no-std {QUICK} -o out/"
+    assert "3 done, 1 failed:" in lensolve(f"{line} --workers 2", 1).out
+    first, kept = np.load("out/b.npy"), Path("out/a.npy").stat().st_mtime_ns
+
+    # As if killed between the arrays of b and its record, and before c.
+    Path("out/.lensolve-left").mkdir()
+    Path("out/b.json").rename("out/.lensolve-left/b.json")
+    for name in ("c.npy", "c.json"):
+        Path("out", name).unlink()
+    statuses = [one["status"] for one in json.loads(lensolve(f"{line} --json", 1).out)]
+    assert statuses == ["already done", "failed", "done", "done"]
+    assert Path("out/a.npy").stat().st_mtime_ns == kept
+    assert_allclose(np.load("out/b.npy"), first, rtol=1e-3)
+
+    np.save("a.npy", 2 * IMAGE)
+    assert "a.npy exists" in lensolve(line, 1).err
+
+
+def test_zarr_stores_and_files_go_to_a_cluster(lensolve, cluster):
+    import zarr
+
+    stack = np.stack([IMAGE, 5 * IMAGE])
+    zarr.create_array("stack.zarr", data=stack, chunks=(1, 12, 28), dimension_names=[*"tyx"])
+    line = f"run stack.zarr image.fits --psf psf.npy {QUICK} -o out/"
+    assert "2 done:" in lensolve(f"{line} --scheduler {cluster.scheduler_address}").out
+    stored = zarr.open_array("out/stack.zarr")
+    assert stored.metadata.dimension_names == tuple("tyx")
+    assert_allclose(stored[0], fits.getdata("out/image.fits"), rtol=1e-3)
+    assert (zarr.open_array("out/stack.std.zarr")[:] > 0).all()
+    assert "2 already done:" in lensolve(line).out
+
+    lensolve(f"run stack.zarr --psf psf.npy {QUICK} --no-std -o whole.tif")
+    assert_allclose(tifffile.imread("whole.tif"), stored, rtol=1e-3)
+    lensolve(f"run image.fits --psf psf.npy {QUICK} --no-std -o out/stack.zarr --overwrite")
+    assert io.load_result("out/stack.zarr").std is None
+
+
 def test_channels_come_from_the_file_and_keep_their_ratio(lensolve):
     channels = np.stack([IMAGE, 5 * IMAGE]).astype(np.float32)
     tifffile.imwrite("two.tif", channels, imagej=True, metadata={"axes": "CYX"})

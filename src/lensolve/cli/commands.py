@@ -42,7 +42,9 @@ Examples:
   lensolve run image.fits --psf psf.fits -o sharp.fits --report
   lensolve run stack.tif --psf gaussian:2.5,1.2,1.2 -o sharp.tif
   lensolve run ccd.fits --psf moffat:3.1 --gain 4.7 --read-noise 4.3 -o sharp.fits
-  lensolve run decay*.txt --psf irf.txt --origin peak --noise poisson -o results/"""
+  lensolve run decay*.txt --psf irf.txt --origin peak --noise poisson -o results/
+  lensolve run night/*.fits --psf psf.fits --workers 8 -o results/
+  lensolve run mosaic.zarr --psf psf.fits --scheduler tcp://HOST:8786 -o sharp.zarr"""
 )
 @click.argument("data", nargs=-1, required=True)
 @click.option(
@@ -50,7 +52,7 @@ Examples:
     "--output",
     required=True,
     metavar="OUT",
-    help="A .fits, .tif, .npy or .csv file; or a folder, for any number of inputs.",
+    help="A .fits, .tif, .npy, .csv or .zarr file; or a folder, for any number of inputs.",
 )
 @problem_options
 @click.option("--format", "suffix", metavar="SUFFIX", help="In a folder. Default: like each input.")
@@ -62,6 +64,7 @@ Examples:
     metavar="[FILE]",
     help="Draw a page of pictures, in NAME.report.png or in a .png, .pdf or .svg FILE.",
 )
+@click.option("--scheduler", metavar="ADDRESS", help="Run on the Dask cluster at this address.")
 @click.option("--progress/--no-progress", default=None, help="Default: on, on a terminal.")
 @_overwrite_option
 @_json_option
@@ -71,16 +74,21 @@ def run(
     suffix: str | None,
     report: str | None,
     progress: bool | None,
+    scheduler: str | None,
     overwrite: bool,
     as_json: bool,
     **settings: Any,
 ) -> int:
-    """Restore each DATA file, and write the result with its errors."""
-    from .running import plan, run_all
+    """Restore each DATA file, and write the result with its errors.
+
+    To resume a run into a folder or a .zarr store that was cut short, give the same command again.
+    """
+    from .dispatch import run_all
+    from .running import plan
 
     progress = sys.stderr.isatty() if progress is None else progress
     tasks = plan(data, output, suffix, report, settings, overwrite, progress)
-    return run_all(tasks, as_json)
+    return run_all(tasks, scheduler, as_json)
 
 
 @lensolve.command(
@@ -98,12 +106,12 @@ def inspect(data: str, as_json: bool, **settings: Any) -> None:
     """Say what would be assumed about DATA, without solving."""
     from ..deconvolution import inspect as assess
     from ..io.results import to_json
-    from .job import load_job
+    from .job import command_notes, load_job
 
     job = load_job(data, settings)
     found = assess(job.data.values, job.psf, **job.keywords)
     if as_json:
-        click.echo(to_json(found.record() | job.notes), nl=False)
+        click.echo(to_json(found.record() | command_notes(data, settings)), nl=False)
     else:
         click.echo(f"{job.describe()}\n{found.summary()}")
 

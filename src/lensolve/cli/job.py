@@ -1,7 +1,8 @@
 """From file names and options to the arguments of `deconvolve`."""
 
+import os
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +16,18 @@ from ..io.formats import format_name
 from .options import NOISE_LAWS, PRIORS, PSF_SHAPES
 
 #: Options that are keywords of `deconvolve` as they stand.
-_KEYWORDS = ("origin", "boundary", "bounds", "saturation", "sharpness", "rtol", "workers", "rng")
+_KEYWORDS = (
+    "origin",
+    "boundary",
+    "bounds",
+    "saturation",
+    "sharpness",
+    "rtol",
+    "workers",
+    "rng",
+    "pool",
+    "memory",
+)
 _NOISE_PARAMETERS = ("sigma", "gain", "read_noise", "offset")
 #: Options that may name a file.
 FILE_OPTIONS = ("psf", "mask", "background", "exposure", *_NOISE_PARAMETERS)
@@ -28,8 +40,6 @@ class Job:
     axes: tuple[int, ...]
     psf: Array
     keywords: dict[str, Any]
-    #: What the stored record says of how the job was asked for.
-    notes: dict[str, Any]
 
     def describe(self) -> str:
         data = self.data
@@ -54,8 +64,12 @@ def split_part(spec: str) -> tuple[Path, str | None]:
 
 
 def command_notes(spec: str, settings: dict[str, Any]) -> dict[str, Any]:
-    given = {name: value for name, value in settings.items() if value is not None}
-    return {"command": {"data": spec, **given}}
+    """All that decides the result: the options, and the size and time of each file read."""
+    given = {k: v for k, v in settings.items() if v is not None and k != "workers"}
+    paths = [split_part(name)[0] for name in filter(None, [spec, *map(given.get, FILE_OPTIONS)])]
+    found = {str(path): path.stat() for path in paths if os.path.exists(path)}
+    stamps = {name: [stat.st_size, stat.st_mtime_ns] for name, stat in found.items()}
+    return {"command": {"data": spec, **given}, "inputs": stamps}
 
 
 def load_job(spec: str, settings: dict[str, Any]) -> Job:
@@ -78,7 +92,7 @@ def load_job(spec: str, settings: dict[str, Any]) -> Job:
         name, arguments = settings["prior"]
         keywords["prior"] = getattr(ls.priors, PRIORS[name])(*arguments)
     keywords |= _noise(settings, data, axes, keywords.get("mask", False))
-    return Job(data, axes, psf, keywords, command_notes(spec, settings))
+    return Job(data, axes, psf, keywords)
 
 
 def _read_data(spec: str, settings: dict[str, Any]) -> io.Dataset:
@@ -114,7 +128,8 @@ def _read_beside(spec: str, ndim: int) -> io.Dataset:
     """A PSF or a map. For an image, a table of numbers can only be an image too."""
     path, part = split_part(spec)
     is_text_image = part is None and ndim > 1 and format_name(path) == "text"
-    return io.read(path, "all" if is_text_image else part)
+    found = io.read(path, "all" if is_text_image else part)
+    return replace(found, values=np.asarray(found.values))
 
 
 def _psf(spec: str, data: io.Dataset, axes: tuple[int, ...], check_steps: bool) -> Array:

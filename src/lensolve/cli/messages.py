@@ -17,6 +17,7 @@ _PHRASES = {
     "overwrite=True": "--overwrite",
     "origin may be": "--origin may be",
     " in axes": " in --axes",
+    "with memory=": "with --memory",
 }
 
 

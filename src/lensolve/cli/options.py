@@ -139,7 +139,18 @@ _PROBLEM = (
         help="Limits of the estimate, such as 0,255 or 0,none; or none.",
     ),
     click.option("--rtol", type=float, help="The relative accuracy of the solve."),
-    click.option("--workers", type=click.IntRange(1), metavar="N", help="Threads. Default: all."),
+    click.option(
+        "--pool/--no-pool",
+        default=None,
+        help="Estimate one noise law and prior for all frames. Default: for many like frames.",
+    ),
+    click.option("--memory", metavar="SIZE", help="As in 2GB; what needs more goes in tiles."),
+    click.option(
+        "--workers",
+        type=click.IntRange(1),
+        metavar="N",
+        help="Processes for several files, or threads for one. Default: one process, all threads.",
+    ),
     click.option("--rng", "--seed", type=click.IntRange(0), metavar="SEED", help="A random seed."),
     click.option("--hdu", metavar="NUMBER|NAME", help="The HDU of FITS data."),
     click.option(

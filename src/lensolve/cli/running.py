@@ -1,23 +1,22 @@
-"""`lensolve run`: one task for each input, and an account of how each went."""
+"""`lensolve run`: one task for each input, from its files to those of its result."""
 
+import glob
 import json
 import os
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
-
-import click
 
 import lensolve as ls
 
 from .. import io
 from ..io.dataset import Dataset, Restoration, with_labels
-from ..io.formats import output_format, output_suffix
+from ..io.formats import format_name, output_format, output_suffix
 from ..io.paths import beside, check_writable, split_name, staged
-from ..io.results import output_files, to_json
-from .job import FILE_OPTIONS, Job, load_job, split_part
-from .messages import REFUSALS, complain, one_line
+from ..io.results import output_files, record_path, to_json
+from .job import FILE_OPTIONS, Job, command_notes, load_job, split_part
+from .messages import REFUSALS
 
 _PICTURES = (".png", ".pdf", ".svg")
 
@@ -34,12 +33,69 @@ class Task:
     progress: bool
     #: The files that the whole run reads, which no task may write.
     inputs: frozenset[Path]
+    #: What the stored record says of how the task was asked for, which also identifies it.
+    notes: dict[str, Any]
+    #: Whether a result of the same task is taken as it is, as in a folder of them.
+    resumes: bool
+
+    @property
+    def is_store(self) -> bool:
+        return format_name(split_part(self.data)[0]) == "zarr"
+
+    def finished(self) -> "Outcome | None":
+        """The outcome, if an earlier run got this far. A record is written after its arrays."""
+        files = [self.output, *filter(None, [self.report]), record_path(self.output)]
+        if not self.resumes or self.overwrite or not all(map(Path.exists, files)):
+            return None
+        record = self.own_record(files[-1])
+        return record and Outcome(self.data, "already done", "", tuple(map(str, files)), record)
+
+    def own_record(self, path: Path) -> Any:
+        """The record at `path` if it comes of this command on these files, else None."""
+        try:
+            record = json.loads(path.read_bytes())
+            notes = json.loads(to_json(self.notes))
+            return record if all(record[key] == notes[key] for key in notes) else None
+        except (OSError, ValueError, LookupError, TypeError):
+            return None
+
+    def was_cut_short(self) -> bool:
+        """Whether files in the way are its own, from a run that was killed among them."""
+        record = record_path(self.output)
+        if not (self.resumes and self.output.exists()):
+            return False
+        drafts = record.parent.glob(f".lensolve-*/{glob.escape(record.name)}")
+        if record.exists():
+            return bool(self.report and not self.report.exists() and self.own_record(record))
+        return any(map(self.own_record, drafts))
+
+    def portable(self) -> "Task":
+        """The same for a process in another working folder."""
+        files = {k: _absolute(self.settings[k]) for k in FILE_OPTIONS if self.settings[k]}
+        return replace(
+            self,
+            data=_absolute(self.data),
+            output=self.output.absolute(),
+            report=self.report and self.report.absolute(),
+            settings=self.settings | files,
+        )
+
+    def localised(self, outcome: "Outcome") -> "Outcome":
+        """The outcome of its `portable` twin, with files named as the user named them."""
+        here = os.path.join(Path.cwd(), "") if not self.output.is_absolute() else ""
+        files = tuple(file.removeprefix(here) for file in outcome.files)
+        text = outcome.text.replace(_absolute(self.data), self.data)
+        return replace(outcome, data=self.data, text=text, files=files)
+
+
+def _absolute(spec: str) -> str:
+    return os.path.join(Path.cwd(), spec) if split_part(spec)[0].exists() else spec
 
 
 @dataclass(frozen=True)
 class Outcome:
     data: str
-    #: "done", "not converged" or "failed".
+    #: "done", "already done", "not converged", "partly failed" (some frames) or "failed".
     status: str
     #: The summary, or the error.
     text: str
@@ -67,8 +123,19 @@ def plan(
         None if report is None else Path(report or beside(path, ".report", ".png"))
         for path in outputs
     ]
+    resumes = outputs != [Path(output)]
     return [
-        Task(spec, path, picture, settings, overwrite, progress, inputs)
+        Task(
+            spec,
+            path,
+            picture,
+            settings,
+            overwrite,
+            progress,
+            inputs,
+            command_notes(spec, settings),
+            resumes,
+        )
         for spec, path, picture in zip(data, outputs, reports, strict=True)
     ]
 
@@ -96,24 +163,38 @@ def _outputs(sources: list[Path], output: str, suffix: str | None) -> list[Path]
 
 def restore(task: Task) -> Outcome:
     """Read, solve and write. A refusal is an outcome, so that it stops no other task."""
-    with_std = task.settings["std"]
     try:
+        task = replace(task, overwrite=task.overwrite or task.was_cut_short())
         job = load_job(task.data, task.settings)
         _check_files(task, job)
         result = ls.deconvolve(job.data.values, job.psf, progress=task.progress, **job.keywords)
-        files = io.save_result(result, task.output, job.data, task.overwrite, with_std, job.notes)
-        if task.report:
-            save_report(result, task.report, job.data, task.overwrite, with_std)
-            files.append(task.report)
+        files, record, summary = _save(task, job, result)
     except REFUSALS as error:
         return Outcome(task.data, "failed", str(error) or type(error).__name__)
-    return Outcome(
-        task.data,
-        "done" if result.converged else "not converged",
-        f"{job.describe()}\n{result.summary()}",
-        tuple(map(str, files)),
-        result.record() | job.notes,
-    )
+    status = "done" if record["solve"]["converged"] else "not converged"
+    if record.get("batch", {}).get("errors"):
+        status = "partly failed"
+    text = f"{job.describe()}\n{summary}"
+    return Outcome(task.data, status, text, tuple(map(str, files)), record | task.notes)
+
+
+def _save(task: Task, job: Job, result: Any) -> tuple[list[Path], dict[str, Any], str]:
+    """Write the result, and return its files, its record and its summary."""
+    from ..deconvolution.assembled import summarise_parts
+
+    with_std = task.settings["std"]
+    if task.is_store and format_name(task.output) == "zarr":
+        if task.report:
+            raise ValueError("--report needs the whole result in memory; leave it out for Zarr")
+        files, record = result.store(task.output, task.overwrite, job.data, with_std, task.notes)
+        return files, record, summarise_parts(record)
+    if task.is_store:
+        result = result.computed()
+    files = io.save_result(result, task.output, job.data, task.overwrite, with_std, task.notes)
+    if task.report:
+        save_report(result, task.report, job.data, task.overwrite, with_std)
+        files.append(task.report)
+    return files, result.record(), result.summary()
 
 
 def _check_files(task: Task, job: Job) -> None:
@@ -126,18 +207,9 @@ def _check_files(task: Task, job: Job) -> None:
     for path in files:
         if path.resolve() in task.inputs:
             raise FileExistsError(f"{path} is an input and is never replaced; choose another name")
-    if _is_same_command(record, job):  # the same result, wanted in another format
+    if task.own_record(record):  # the same result, wanted in another format
         files.remove(record)
     check_writable(files, task.overwrite)
-
-
-def _is_same_command(record: Path, job: Job) -> bool:
-    try:
-        return (
-            json.loads(record.read_bytes())["command"] == json.loads(to_json(job.notes))["command"]
-        )
-    except (OSError, ValueError, LookupError, TypeError):
-        return False
 
 
 def check_picture_name(path: Path) -> None:
@@ -152,35 +224,3 @@ def save_report(
 
     with staged([path], overwrite) as scratch:
         report(result, source, with_std).savefig(scratch / path.name, dpi=110)
-
-
-def run_all(tasks: list[Task], as_json: bool) -> int:
-    """Run the tasks and tell of them. Returns the exit status."""
-    outcomes = []
-    for number, task in enumerate(tasks, 1):
-        if task.progress and len(tasks) > 1:
-            click.echo(f"[{number}/{len(tasks)}] {task.data}", err=True)
-        outcome = restore(task)
-        outcomes.append(outcome)
-        if outcome.status == "failed":
-            is_clear = len(tasks) == 1 or task.data in outcome.text
-            complain(outcome.text if is_clear else f"{task.data}: {outcome.text}")
-        elif not as_json:
-            click.echo(f"{outcome.text}\nWrote {', '.join(outcome.files)}")
-            if len(tasks) > 1:
-                click.echo()
-
-    if as_json:
-        accounts = [_account(outcome) for outcome in outcomes]
-        click.echo(to_json(accounts if len(tasks) > 1 else accounts[0]), nl=False)
-    elif len(tasks) > 1:
-        width = max(len(outcome.data) for outcome in outcomes)
-        for outcome in outcomes:
-            written = outcome.files[0] if outcome.files else ""
-            click.echo(f"{outcome.data:{width}}  {outcome.status:13}  {written}".rstrip())
-    return int(any(outcome.status == "failed" for outcome in outcomes))
-
-
-def _account(outcome: Outcome) -> dict[str, Any]:
-    details = {"error": one_line(outcome.text)} if outcome.record is None else outcome.record
-    return details | {"input": outcome.data, "status": outcome.status, "files": outcome.files}

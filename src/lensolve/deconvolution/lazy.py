@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import cached_property, partial
 from os import PathLike
@@ -88,14 +89,16 @@ class LazyResult(Assembled):
             )
             for tile in self._tiles
         ]
-        accounts = _compute(tasks, self.request.progress)
+        accounts = _compute(tasks, self.request)
         details = [record for account in accounts for record in account["first"]]
         record = self.combined([account["ledger"] for account in accounts], details)
         return store.publish(layout, self.axes, record | (notes or {})), record
 
     def _request(self, tile: Tile) -> Any:
         arrays = {name: windows[tile.number] for name, windows in self._windows.items()}
-        bare = tile.request(dict.fromkeys(arrays), self.request.workers or 1)
+        bare = tile.request(
+            dict.fromkeys(arrays), 1 if len(self._tiles) > 1 else self.request.workers
+        )
         return dask.delayed(_filled)(_Opaque(bare), arrays)
 
     def _solve(self, tile: Tile) -> Any:
@@ -111,7 +114,7 @@ class LazyResult(Assembled):
         ]
 
     def _ask(self, pieces: Sequence[Piece], question: Any, *columns: Any) -> list[Any]:
-        return _compute(self._tasks(pieces, question, *columns), self.request.progress)
+        return _compute(self._tasks(pieces, question, *columns), self.request)
 
     def _gather(self, question: Any, count: int, *columns: Any) -> Array:
         tasks = self._tasks(self.pieces, question, *columns)
@@ -179,17 +182,15 @@ def _store_tile(place: _Opaque, request: Request) -> dict[str, Any]:
     return account
 
 
-def _compute(tasks: list[Any], progress: bool) -> list[Any]:
-    if not progress:
-        return list(dask.compute(*tasks))
+def _compute(tasks: list[Any], request: Request) -> list[Any]:
+    if dask.config.get("scheduler", None) == "dask.distributed":
+        from distributed import as_completed, default_client
+
+        futures = default_client().compute(tasks)
+        for future in counted(as_completed(futures), len(futures), request.progress):
+            future.result()
+        return [future.result() for future in futures]
     from tqdm.dask import TqdmCallback
 
-    if dask.config.get("scheduler", None) != "dask.distributed":
-        with TqdmCallback(desc="Solving", leave=False):
-            return list(dask.compute(*tasks))
-    from distributed import as_completed, default_client
-
-    futures = default_client().compute(tasks)
-    for future in counted(as_completed(futures), len(futures), True):
-        future.result()
-    return [future.result() for future in futures]
+    with TqdmCallback(desc="Solving", leave=False) if request.progress else nullcontext():
+        return list(dask.compute(*tasks, num_workers=request.workers))

@@ -12,6 +12,7 @@ from .._kernels import Cpu
 from .._typing import Array, Shape
 from ..inference.mode import starting_point
 from ..inference.model import Information, Model
+from ..inference.periodogram import patch_windows
 from ..inference.solving import check_options
 from ..operators.paths import fast_length
 from ..priors import Hierarchical
@@ -22,8 +23,7 @@ from .pooling import pooled
 from .request import Request, with_parameters
 from .screening import readings_of
 
-#: The side of a patch and their number along each axis, by the number of blurred axes.
-_PATCHES = {1: (16384, 16), 2: (256, 3), 3: (64, 2)}
+_TORUS = {1: 2**15, 2: 512, 3: 128}  # on which a response is traced, by the number of axes
 _TAIL = 1e-3  # of the estimate's response to a reading, which may fall outside the overlap
 _TASK = 2**28  # bytes for each task of a lazy result, unless a budget is given
 
@@ -42,7 +42,7 @@ class Tiling:
         elif request.memory is None:
             self.room = _TASK
         else:  # Dask runs a task on each core, and holds some chunks besides
-            self.room = in_bytes(request.memory) / (1.5 * (os.cpu_count() or 1))
+            self.room = in_bytes(request.memory) / (1.5 * (request.workers or os.cpu_count() or 1))
         chunks = request.data.chunksize if request.lazy else self.shape
         for axis in request.batch_axes:
             self.core[axis] = chunks[axis]
@@ -156,15 +156,10 @@ class Tile:
 
 def sample_patches(frame: Request) -> Frames:
     """Patches spread evenly over a frame, as a batch in memory."""
-    side, most = _PATCHES[len(frame.axes)]
-    rows = []
-    for size, taps in zip(frame.frame_shape, frame.psf_shape, strict=True):
-        length = min(size, max(side, 2 * taps))
-        starts = np.linspace(0, size - length, min(round(size / length), most)).astype(int)
-        rows.append([slice(start, start + length) for start in starts])
+    windows = patch_windows(frame.frame_shape, frame.psf_shape)
 
     def stacked(array: Array) -> Array:
-        patches = [array[index] for index in product(*rows)]
+        patches = [array[window] for window in windows]
         if hasattr(array, "dask"):
             return np.stack(patches).compute()  # type: ignore[attr-defined]
         return (np.ma.stack if np.ma.isMaskedArray(array) else np.stack)(patches)
@@ -228,8 +223,7 @@ def _reach(model: Model, prior: Any, shape: Shape) -> list[int]:
     assert model.lens is not None
     blur, x = model.lens.blur, starting_point(model)
     penalty = prior.penalty(model.grid).gaussian(x)
-    side = 2 * _PATCHES[len(shape)][0]
-    torus = tuple(fast_length(max(side, 4 * taps)) for taps in blur.weights.shape)
+    torus = tuple(fast_length(max(_TORUS[len(shape)], 4 * taps)) for taps in blur.weights.shape)
     stiffness = 0.0 if penalty.weight is None else float(np.max(penalty.weight))
     stiffness /= Information(model, x).typical_weight()
     local = isinstance(prior, Hierarchical)

@@ -46,8 +46,9 @@ def fit_parameters(
     """
     if isinstance(prior, Hierarchical):
         if prior.noise_level is None:
-            level = model.grid.unit * Information(model, x).noise_level()
-            prior = replace(prior, noise_level=level)
+            frames = [(model, x), *((other, starting_point(other)) for other in others)]
+            levels = [m.grid.unit * Information(m, at).noise_level() for m, at in frames]
+            prior = replace(prior, noise_level=float(np.median(levels)))
         if prior.deviations is not None:
             return Fit(law, prior)
         if model.lens:

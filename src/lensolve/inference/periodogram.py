@@ -16,6 +16,16 @@ _FEWEST = 1.0  # coefficients that the data must determine, to show a spectrum
 _STIFFEST = 1e7  # precision of an innovation, relative to the noise's
 
 
+def patch_windows(shape: Shape, taps: Shape) -> list[tuple[slice, ...]]:
+    """A few patches of one size, spread evenly over a frame."""
+    rows = []
+    for size, reach in zip(shape, taps, strict=True):
+        side = min(size, max(_PATCH[len(shape)], 2 * reach))
+        starts = np.linspace(0, size - side, min(round(size / side), _PATCHES[len(shape)]))
+        rows.append([slice(start, start + side) for start in starts.astype(int).tolist()])
+    return list(product(*rows))
+
+
 class Periodogram:
     """The power of ``signal = blur(x) + noise`` in cosines, with like frequencies pooled.
 
@@ -26,22 +36,12 @@ class Periodogram:
 
     def __init__(self, frames: list[Array], blur: Convolution) -> None:
         """`frames` hold the signal on the host, with any gaps filled smoothly."""
-        shape, taps = frames[0].shape, blur.weights.shape
-        size = tuple(
-            min(n, max(_PATCH[len(shape)], 2 * k)) for n, k in zip(shape, taps, strict=True)
-        )
-        starts = [
-            np.linspace(0, n - m, min(round(n / m), _PATCHES[len(shape)])).astype(int)
-            for n, m in zip(shape, size, strict=True)
-        ]
+        windows = patch_windows(frames[0].shape, blur.weights.shape)
+        size = frames[0][windows[0]].shape
         # A scene that is zero outside its frame is made of sines.
         sines = blur.boundary == "zero"
         transform = scipy.fft.dstn if sines else scipy.fft.dctn
-        patches = [
-            frame[tuple(slice(s, s + m) for s, m in zip(corner, size, strict=True))]
-            for frame in frames
-            for corner in product(*starts)
-        ]
+        patches = [frame[window] for frame in frames for window in windows]
         observed: Array = sum(
             transform(patch, norm="ortho").astype(float) ** 2 for patch in patches
         )

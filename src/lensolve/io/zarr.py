@@ -19,7 +19,8 @@ zarr = require("zarr", "dask", "a .zarr store")
 
 def read(path: Path, part: str | None) -> Dataset:
     """`part` names an array in a group. Of an OME-Zarr image, the default is the finest level."""
-    node = zarr.open(str(path), mode="r")
+    # A worker in another folder would find no chunks, and Zarr reads missing ones as zeros.
+    node = zarr.open(str(path.absolute()), mode="r")
     attributes = dict(node.attrs)
     image = (attributes.get("ome", attributes).get("multiscales") or [{}])[0]
     if isinstance(node, zarr.Group):
