@@ -22,7 +22,8 @@ class Covariance:
             matrix = scipy.sparse.csc_array(matrix, dtype=np.float64, copy=True)
         elif hasattr(matrix, "matvec"):
             matrix = aslinearoperator(matrix) @ np.eye(matrix.shape[1])
-        self.matrix = matrix = matrix if self.sparse else np.array(matrix, dtype=np.float64)
+        matrix = matrix if self.sparse else np.array(matrix, dtype=np.float64)
+        self.matrix: Array = matrix
         if matrix.ndim != 2 or matrix.shape[0] != matrix.shape[1]:
             raise ValueError(
                 f"the covariance must be a square matrix, not of shape {matrix.shape}; "

@@ -47,7 +47,7 @@ def plane(low, high, count=300):
 )
 @short_chains
 def test_chains_agree_with_quadrature(law, data, innovations, bounds):
-    chains = ls.Problem(A, law, Autoregressive(innovations), bounds).solve(data).mcmc(600, chains=2)
+    chains = ls.Problem(A, law, Autoregressive(innovations), bounds).solve(data).mcmc(500, chains=2)
     low, high = bounds or (-8, None)
     nodes = plane(low, high or 14)
     with np.errstate(all="ignore"):

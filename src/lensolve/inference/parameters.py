@@ -162,7 +162,7 @@ def _maximise_evidence(
         determined = determined_count(curvature)
         louder, step, exact_fit = 0.0, 0.0, False
         if asked.unknown:
-            leverage = determined / np.count_nonzero(data.measured)
+            leverage = determined / int(data.measured.sum())
             exact_fit = leverage > 1 - 1e-3
             if exact_fit and not free_scale:
                 raise ValueError(

@@ -136,7 +136,7 @@ def checked_bounds(bounds: Any, grid: Grid) -> tuple[Any, Any]:
     """Each as a float, infinite for None, or as an array on the grid."""
     if bounds is None:
         return -inf, inf
-    if isinstance(bounds, str) or not np.iterable(bounds) or len(bounds) != 2:
+    if isinstance(bounds, str) or not hasattr(bounds, "__len__") or len(bounds) != 2:
         raise ValueError(f"bounds must be (low, high), either may be None, or None; not {bounds!r}")
     low, high = (
         grid.fitted(absent if bound is None else bound, "a bound")
@@ -144,7 +144,8 @@ def checked_bounds(bounds: Any, grid: Grid) -> tuple[Any, Any]:
     )
     if not np.all(low < high):
         raise ValueError(f"the lower bound must lie below the upper, unlike in {bounds!r}")
-    return tuple(b if b.min() < b.max() else float(b.max()) for b in (low, high))
+    low, high = (b if b.min() < b.max() else float(b.max()) for b in (low, high))
+    return low, high
 
 
 def checked_map(values: Any, name: str, data: PreparedData, least: float = -inf) -> Array:

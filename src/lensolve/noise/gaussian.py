@@ -155,16 +155,13 @@ class CorrelatedLikelihood(Likelihood):
         return result
 
     def perturbation(self, mean: Array, rng: np.random.Generator) -> Array:
-        """A normal draw whose covariance is the curvature at `mean`."""
-        draw = rng.standard_normal(mean.shape, self.dtype)
-        measured = self._errors.colour(draw.flat[self._index].astype(float))
-        draw *= self.weights(mean) ** 0.5
+        draw = super().perturbation(mean, rng)
+        measured = self._errors.colour(rng.standard_normal(self._index.size))
         draw.flat[self._index] = self._errors.solve(measured) * self.unit
         return draw
 
     def whiten(self, mean: Array, columns: Array) -> Array:
-        """``R @ columns``, for an R whose ``R' R`` is the curvature at `mean`."""
-        whitened = columns * self.weights(mean).reshape(-1, 1) ** 0.5
+        whitened = super().whiten(mean, columns)
         whitened[self._index] = self._errors.whitener @ columns[self._index] * self.unit
         return whitened
 

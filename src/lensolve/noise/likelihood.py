@@ -143,6 +143,14 @@ class Likelihood:
         """The curvature at `mean`, applied to `v`."""
         return self.weights(mean).reshape(v.shape) * v
 
+    def perturbation(self, mean: Array, rng: Any) -> Array:
+        """A normal draw whose covariance is the curvature at `mean`."""
+        return rng.standard_normal(mean.shape, self.dtype) * self.weights(mean) ** 0.5
+
+    def whiten(self, mean: Array, columns: Array) -> Array:
+        """``R @ columns``, for an R whose ``R' R`` is the curvature at `mean`."""
+        return columns * self.weights(mean).reshape(-1, 1) ** 0.5
+
     def log_likelihood(self, mean: Array) -> float:
         """The normalised log-likelihood of the data, in their own units."""
         at = self._in_data_units(mean)
