@@ -104,6 +104,12 @@ def test_a_noisy_psf_on_a_pedestal(law):
     assert "removed" in result.summary()
 
 
+def test_wild_outliers_under_a_law_that_expects_them():
+    law = noise.Additive(stats.cauchy(), 3)
+    result = ls.deconvolve(law.simulate(DATA, 0), PSF, noise=law)
+    assert error(result.estimate, TRUTH) < 1.2 * error(DATA, TRUTH)
+
+
 @pytest.mark.parametrize("origin", ["peak", "centroid"])
 def test_an_off_centre_psf_needs_an_origin(plain, origin):
     psf = np.pad(PSF, [(0, 20), (14, 0)])

@@ -120,6 +120,32 @@ def test_the_scale_of_other_innovations_and_errors(shape):
     assert (result.noise.scale, result.prior.scale) == pytest.approx((0.4, 0.3), 0.25)
 
 
+@pytest.mark.parametrize(
+    ("asked", "law", "name"),
+    [
+        (None, Gaussian(5), "sigma"),
+        (Poisson(None), Poisson(3), "gain"),
+        (ls.noise.PoissonGaussian(None), ls.noise.PoissonGaussian(40), "read_noise"),
+        (ls.noise.LogNormal(), ls.noise.LogNormal(0.05), "sigma"),
+    ],
+)
+@pytest.mark.parametrize("prior", [None, Smoothness()])
+def test_a_laws_parameter_under_any_matrix(asked, law, name, prior):
+    A = np.random.default_rng(3).uniform(size=(600, 15)) ** 4
+    data = law.simulate(A @ (100 + 50 * np.sin(np.arange(15) / 2)), 0)
+    found = ls.Problem(A, asked, prior, (0, None)).solve(data).noise
+    assert getattr(found, name) == pytest.approx(getattr(law, name), 0.15)
+
+
+def test_estimates_under_a_nonlinear_map_from_a_poor_start():
+    rng, truth = np.random.default_rng(4), 100 + 50 * np.sin(np.arange(15) / 2)
+    A = rng.uniform(size=(200, 15)) ** 4
+    root = ls.Nonlinear(lambda x: np.sqrt(A @ x), lambda x: A / 2 / np.sqrt(A @ x)[:, None])
+    data = rng.normal(root.function(truth), 0.05)
+    result = ls.Problem(root, Gaussian(), Smoothness(), shape=15).solve(data)
+    assert result.noise.sigma == pytest.approx(0.05, 0.15)
+
+
 def test_estimates_that_stop_short_are_not_converged(monkeypatch):
     monkeypatch.setattr(parameters, "_MOST_UPDATES", 1)
     blur, y = blurred((70,), "zero")

@@ -130,6 +130,11 @@ def test_a_nonlinear_decay(law, bounds):
     np.testing.assert_allclose(result.std, np.linalg.inv(J.T @ J).diagonal() ** 0.5, 1e-3)
 
 
+def test_a_step_that_overflows_is_shortened():
+    result = ls.Problem((np.exp, np.exp), Gaussian(1)).solve([1e4])
+    assert result.estimate == pytest.approx(np.log(1e4))
+
+
 @pytest.mark.parametrize("form", [np.asarray, scipy.sparse.csr_array, aslinearoperator])
 def test_a_nonlinear_map_with_a_prior(form):
     rng, L = np.random.default_rng(7), stencil_matrix((12,), "zero")
@@ -221,6 +226,7 @@ def test_threads_pickle_and_fork(prior):
         (lambda: ls.Problem(np.eye(3), "poisson"), "noise.Poisson"),
         (lambda: ls.Problem(np.eye(3), Gaussian(1), bounds=(1, 0)).solve([1, 2, 3]), "below"),
         (lambda: ls.Problem(np.eye(3), Gaussian()).solve([1, 2, 4]), "sigma"),
+        (lambda: ls.Problem(np.eye(3), Poisson(offset=None)).solve([1, 2, 4]), "column of ones"),
         (lambda: ls.Problem(np.ones((2, 3)), Gaussian(1)).solve([1, 2]).std, "proper prior"),
         (lambda: ls.Problem((np.exp, np.exp), Gaussian(1)).solve([1, 2]), "Jacobian"),
         (lambda: ls.Problem(np.eye(4), Gaussian(1), shape=(3, 2)).solve(np.ones(4)), "4 unknowns"),

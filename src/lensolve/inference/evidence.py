@@ -36,7 +36,10 @@ def determined_count(curvature: Curvature) -> float:
         return (raised - curvature.factor.log_determinant) / log1p(step)
     device, rng = curvature.grid.device, curvature.grid.device.generator(0)
     probes = (curvature.data.perturbation(rng) for _ in range(_PROBES))
-    return sum(device.dot(b, curvature.solve(b, 0.1).x) for b in probes) / _PROBES
+    # The product settles long before the solution does.
+    return (
+        sum(device.dot(b, curvature.solve(b, 0.1, max_iterations=60).x) for b in probes) / _PROBES
+    )
 
 
 def _spectral_gain(curvature: Curvature, free: int) -> float:

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
+from math import inf, isfinite
 from typing import Any
 
 import numpy as np
@@ -74,6 +75,9 @@ class Model:
         slopes = self.grid.device.xp.empty_like(mean)
         value = self.likelihood.misfit(mean, slopes)
         del mean
+        if not isfinite(value):  # a trial step has left the domain of a nonlinear map
+            gradient[...] = np.nan
+            return inf
         self.forward.pull_back(self.forward.jacobian(x), slopes, gradient)
         return value
 
@@ -85,6 +89,7 @@ class Model:
         """A rough reading of f(x) from the data, and how far each sample of it can be trusted."""
         forward = self.forward
         signal = self.likelihood.signal.reshape(forward.shape)
+        signal = self.likelihood.law.despiked(signal, self.likelihood.unit)
         trust = self.likelihood.valid.reshape(forward.shape).astype(self.grid.dtype)
         if self.likelihood.law.quadratic:  # then a sample's weight does not depend on its value
             trust[self.measured] = self.likelihood.weights(signal)[self.measured] ** 0.5

@@ -11,9 +11,10 @@ from .._typing import Array
 from ..noise import Gaussian, NoiseLaw
 from ..operators import Operator
 from ..priors import Hierarchical, Prior, Smoothness
+from ..solvers.minimise import Stop
 from .curvature import AFFORDABLE, CHEAP, Curvature
 from .evidence import determined_count
-from .mode import find_mode, penalty_of, starting_point
+from .mode import descend, find_mode, penalty_of, starting_point
 from .model import Information, Model
 from .periodogram import Periodogram
 from .setting import Setting
@@ -44,6 +45,14 @@ def fit_parameters(
     there is no such spectrum, or where that is cheap too. The spectrum is pooled with those of
     any `others`, which are frames of the same shape and blur.
     """
+    if "offset" in asked.unknown:
+        # Its first estimate stays: a wrong offset spoils the fit, which would then pass for noise.
+        if model.lens is None:
+            raise ValueError(
+                "an offset can be estimated only under a convolution; give it, or add a column "
+                "of ones to the forward map"
+            )
+        asked = replace(asked, offset=law.offset)  # type: ignore[type-var]
     if isinstance(prior, Hierarchical):
         if prior.noise_level is None:
             frames = [(model, x), *((other, starting_point(other)) for other in others)]
@@ -85,7 +94,10 @@ def fit_parameters(
 
 
 def _spread(model: Model, x: Array) -> float:
-    return model.grid.unit * (float(x.std()) or float(abs(x).max()) or 1.0)
+    """A scale to start from. One too small could pass the whole signal off as noise."""
+    if not model.forward.linear:
+        x = descend(model, penalty_of(None, model), x.copy(), Stop(1e-2, max_iterations=30), []).x
+    return model.grid.unit * (float(x.std() + 0.03 * abs(x).max()) or 1.0)
 
 
 def _width(prior: Prior, model: Model, x: Array) -> float:
@@ -157,9 +169,9 @@ def _maximise_evidence(
     search, free = _Root(), None
     for _ in range(_MOST_UPDATES):
         penalty = penalty_of(prior, model)
-        x = find_mode(model, penalty, x, 1e-3).x
+        x = find_mode(model, penalty, x, 3e-3).x
         curvature = Curvature(Information(model, x), penalty.gaussian(x))
-        determined = determined_count(curvature)
+        determined, factored = determined_count(curvature), curvature.factor_cost <= AFFORDABLE
         louder, step, exact_fit = 0.0, 0.0, False
         if asked.unknown:
             leverage = determined / int(data.measured.sum())
@@ -170,7 +182,7 @@ def _maximise_evidence(
                     f"give the noise law's {' and '.join(asked.unknown)}, or a stronger prior"
                 )
             mean = model.grid.device.to_host(curvature.data.mean) * model.likelihood.unit
-            law = asked.refit(data.values, mean, data.measured, min(leverage, 1 - 1e-9))
+            law = asked.refit(data.values, mean, data.measured, min(max(leverage, 0), 1 - 1e-9))
             model = setting.model(law, np.float64)
             weights = curvature.data.typical_weight(), Information(model, x).typical_weight()
             louder = log(weights[0] / weights[1]) / 2
@@ -183,7 +195,7 @@ def _maximise_evidence(
             at_limit = exact_fit if update > 0 else determined - free < 1e-2
             step = 0.0 if at_limit else search.step(update)
             prior = prior.with_scale(prior.scale * exp(step + louder))
-        if max(abs(step), abs(louder)) < (1e-3 if curvature.factor_cost <= AFFORDABLE else 1e-2):
+        if max(abs(step), abs(louder)) < (1e-3 if factored else 2e-2):
             return Fit(law, prior)
     return Fit(law, prior, settled=False)
 

@@ -5,12 +5,15 @@ from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
+from scipy.ndimage import median_filter
 from scipy.optimize import minimize_scalar
 
 from .._density import Density
 from .._typing import Array
 from .law import NoiseLaw
 from .scatter import Scatter, residual_scatter
+
+_HEAVY = 30  # widths that hold nearly all errors: 7 for a Gaussian, and 39 for Student's t(3)
 
 
 @dataclass(frozen=True)
@@ -64,6 +67,14 @@ class Additive(NoiseLaw):
 
     def signal(self, data: Array) -> Array:
         return data - self.scale * self.density.moments[0]
+
+    def despiked(self, signal: Array, unit: float) -> Array:
+        density = self.density
+        if np.ptp(density.quantile(np.array([1e-4, 1 - 1e-4]))) < _HEAVY * density.width:
+            return signal
+        around = median_filter(signal, 7 if signal.ndim == 1 else 3, mode="mirror")
+        reach = 3 * density.width * self.scale / unit
+        return signal.clip(around - reach, around + reach).astype(signal.dtype)
 
     def filled(self, data: Array, valid: Array, measure: Callable[[Array], Scatter]) -> Self:
         # Tails may be too heavy for a variance, so compare with draws measured in the same way.

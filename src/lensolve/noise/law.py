@@ -165,6 +165,10 @@ class NoiseLaw(ABC):
         """A rough, unbiased reading of the mean."""
         return data - self.offset
 
+    def despiked(self, signal: Array, unit: float) -> Array:
+        """A blurred `signal` on its grid, in units of `unit`, without the law's outliers."""
+        return signal
+
     def photon(self) -> Array:
         """The mean that gives one count, for laws that count; otherwise None."""
         return None
