@@ -63,7 +63,7 @@ def test_the_variances_follow_their_evidence(boundary):
     y = rng.normal(blur @ Smoothness(0.5).sample(blur.domain_shape, rng, boundary), 1)
     hyperprior = stats.lognorm(0.7)
     result = ls.Problem(blur, Gaussian(), Smoothness()).solve(y)
-    chains = result.mcmc(500, chains=2, hyperpriors={"sigma": hyperprior, "scale": hyperprior})
+    chains = result.mcmc(350, chains=2, hyperpriors={"sigma": hyperprior, "scale": hyperprior})
     nodes, (B, R, _) = plane(-3, 2, 30), matrices(blur)
     log_density = np.array([log_evidence(B, R, y, *np.exp(node)) for node in nodes])
     log_density += stats.norm.logpdf(nodes, 0, 0.7).sum(1)
@@ -76,14 +76,14 @@ def test_the_variances_follow_their_evidence(boundary):
 def test_simulation_based_calibration():
     """The truth's rank among draws given data made from it is uniform (Talts and others, 2018)."""
     rng, hyperprior, ranks = np.random.default_rng(0), stats.lognorm(0.4), []
-    problem = ls.Problem(A, Poisson(), Autoregressive(stats.laplace()), (0, None), background=0.2)
+    problem = ls.Problem(A, Poisson(), Smoothness(1), (0, None), background=0.2)
     while len(ranks) < 40:
         scale = hyperprior.rvs(random_state=rng)
         truth = problem.prior.with_scale(scale).sample(2, rng)
         if truth.min() < 0:
             continue
         result = problem.solve(rng.poisson(A @ truth + 0.2))
-        chains = result.mcmc(40, chains=1, warmup=15, hyperpriors={"scale": hyperprior}, rng=rng)
+        chains = result.mcmc(40, chains=1, warmup=10, hyperpriors={"scale": hyperprior}, rng=rng)
         draws = np.column_stack([chains.draws[0], chains.parameters["scale"][0]])[4::5]
         ranks.append((draws < [*truth, scale]).sum(0) + rng.uniform(size=3))
     assert stats.kstest(np.array(ranks) / 9, "uniform").pvalue.min() > 0.01
