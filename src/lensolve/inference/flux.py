@@ -66,9 +66,9 @@ class Lift:
         missing = (model.likelihood.signal.reshape(data.mean.shape) - data.mean) * model.measured
         given = pyramid.to_level(self.values * abs(x), self.level) * self.photon
         wanted = pyramid.to_level(model.lens.spread(missing), self.level)
-        factor = (1 + 1.2 * wanted / (given + 1e-30)).clip(0.3, 3)
+        factor = (1 + wanted / (given + 1e-30)).clip(0.3, 3)
         self._strength = (factor * (0.6 if self._strength is None else self._strength)).clip(
             0.05, 2
         )
         self.values = (self.values * pyramid.from_level(factor, self.level)).clip(None, self._most)
-        return abs(float(missing.sum())) / (float(abs(x[model.frame]).sum()) or 1.0)
+        return float(missing.sum()) / (float(abs(x[model.frame]).sum()) or 1.0)

@@ -5,18 +5,7 @@ from typing import Any
 import numpy as np
 
 from .._typing import Array
-from .model import Model
 from .posterior import Posterior
-
-
-def excess_variance(model: Model, x: Array) -> float:
-    """The residuals' variance over the noise's, from their median, which bright features spare."""
-    xp, mean = model.grid.device.xp, model.forward.mean(x)
-    model.likelihood.misfit(mean, slopes := xp.empty_like(mean))
-    some = slice(None, None, mean.size // 20_000 * 2 + 1)
-    measured = model.measured.reshape(-1)[some]
-    slopes, weights = (a.reshape(-1)[some][measured] for a in (slopes, model.likelihood.weights(mean)))
-    return float(xp.median(slopes * slopes / weights.clip(1e-30, None))) / 0.455 if slopes.size else 1.0
 
 
 def assess_fit(posterior: Posterior, residuals: Array, widening: float) -> dict[str, Any]:

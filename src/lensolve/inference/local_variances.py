@@ -23,7 +23,7 @@ _EXCESS = 0.03  # how far above its minimum a round may stop, for each determine
 _ITERATIONS = 8  # in a round, at most
 _STIFFENING = 1.4  # the evidence counts noise that it has fitted as signal
 _PSF_ERROR = 0.01  # relative; no detail is recovered that so small an error would fake
-_FLUX_PASSES = 8
+_FIRST_PASSES, _FLUX_PASSES = 6, 8
 _FEWEST = 8  # unknowns that the data must determine, to say anything of their variances
 
 
@@ -40,14 +40,17 @@ def infer_variances(model: Model, prior: Hierarchical, x: Array) -> tuple[Roughn
     state = _Alternation(model, prior, x)
     if model.lens and state.baseline is None and state.crossover.resolved * x.size < _FEWEST:
         return prior.penalty(model.grid), x, 0
+    for _ in range(_FIRST_PASSES):  # innovations mean little until the scene fits the data
+        state.update_scene(state.plain)
+        if state.data.excess_variance() < 2:
+            break
+    state.update_variances()
     rounds = _ROUNDS + round(_ROUNDS_FOR_POINTS * state.crossover.pointlike)
-    for _ in range(rounds + _ROUNDS_ON_A_LINE * (x.ndim == 1)):
+    for _ in range(rounds - 1 + _ROUNDS_ON_A_LINE * (x.ndim == 1)):
         state.update_scene(state.plain)
         state.update_variances()
     if state.lift.share(state.x) > 4 * FLUX_ERROR:
-        for _ in range(_FLUX_PASSES):
-            if state.update_scene(prior) < FLUX_ERROR:
-                break
+        state.keep_flux(prior)
     return state.penalty(prior), state.x, state.iterations
 
 
@@ -95,6 +98,23 @@ class _Alternation:
         self.x, self.iterations = solution.x, self.iterations + solution.iterations
         self.data = self.data.moved(self.x)
         return self.lift.adjust(self.data, self.x)
+
+    def keep_flux(self, prior: Hierarchical) -> None:
+        """Adjust lift and baseline until the missing flux changes sign, and interpolate."""
+        before: tuple[float, Array, Array] | None = None
+        for _ in range(_FLUX_PASSES):
+            self._update_baseline()
+            lift, missing = self.lift.values, self.update_scene(prior)
+            if abs(missing) < FLUX_ERROR:
+                self.lift.values = lift
+                return
+            if before and before[0] * missing < 0:
+                back = missing / (missing - before[0])
+                self.lift.values = lift + back * (before[1] - lift)
+                if self.baseline is not None:
+                    self.baseline += back * (before[2] - self.baseline)
+                return
+            before = missing, lift, self.baseline
 
     def update_variances(self) -> None:
         self._update_baseline()

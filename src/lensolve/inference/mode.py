@@ -11,6 +11,7 @@ from ..solvers.minimise import Metric, Stop, minimise, variation
 from .curvature import AFFORDABLE, Curvature, Exact
 from .model import Information, Model
 
+_WORK = 2e9  # unknowns times iterations, after which a large solve gives up
 _PATIENCE = 400  # iterations after which an exact factor, if affordable, is the faster way
 
 
@@ -31,7 +32,8 @@ def find_mode(model: Model, penalty: Penalty, x: Array, rtol: float) -> Solution
         del solution
 
     # Bright features dominate the norm, so the faint ones are also held to a share of their noise.
-    stop = Stop(rtol, 200 * rtol**2 * model.likelihood.valid.size, frame=model.frame)
+    limit = int(min(max(_WORK / x.size, 1000), 10_000))
+    stop = Stop(rtol, 200 * rtol**2 * model.likelihood.valid.size, limit, model.frame)
     ways = [(False, stop)]
     if factorable:
         ways = [(False, replace(stop, max_iterations=_PATIENCE))] if model.lens else []

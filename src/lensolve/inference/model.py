@@ -15,6 +15,8 @@ from ..solvers.pyramid import Pyramid
 from .forward import Forward
 from .symbols import Lens, Symbol, probed
 
+_MEDIAN_SQUARE = 0.455  # of a standard normal variable
+
 
 @dataclass(frozen=True, eq=False)
 class Model:
@@ -124,7 +126,10 @@ class Information:
 
     def moved(self, x: Array) -> "Information":
         """The same at another `x`."""
-        return self if self.model.quadratic else Information(self.model, x)
+        moved = Information(self.model, x)
+        if self.model.quadratic:
+            moved.symbol = self.symbol
+        return moved
 
     def apply(self, v: Array, out: Array) -> Array:
         jacobian = self.jacobian
@@ -163,6 +168,19 @@ class Information:
             some = weights[:: weights.size // 10_000 + 1]
             weights = weights[weights > 1e-4 * float(self.model.grid.device.xp.median(some))]
         return 1 / float((1 / weights).mean(dtype=float)) if weights.size else 1.0
+
+    def excess_variance(self) -> float:
+        """The residuals' variance over the noise's, by their median, which bright spots spare."""
+        xp = self.model.grid.device.xp
+        self.likelihood.misfit(self.mean, slopes := xp.empty_like(self.mean))
+        some = slice(None, None, slopes.size // 20_000 * 2 + 1)
+        measured = self.model.measured.reshape(-1)[some]
+        slopes, weights = (
+            values.reshape(-1)[some][measured]
+            for values in (slopes, self.likelihood.weights(self.mean))
+        )
+        squares = slopes * slopes / weights.clip(1e-30, None)
+        return float(xp.median(squares)) / _MEDIAN_SQUARE if squares.size else 1.0
 
     def noise_level(self) -> float:
         """The noise's typical deviation, in the units of the scene."""

@@ -163,4 +163,4 @@ def checked_map(values: Any, name: str, data: PreparedData, least: float = -inf)
         raise ValueError(f"{name} must be {wanted}; mask the samples where it is unknown")
     if used.min() == used.max():
         return np.array(used.max())
-    return np.where(data.valid, values, 0)
+    return np.where(np.isfinite(values) & (values >= least), values, 0)

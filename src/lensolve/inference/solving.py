@@ -14,10 +14,9 @@ from ..noise.estimation import widened
 from ..operators import Convolution
 from ..priors import Hierarchical, Penalty, Prior, Quadratic
 from ..solvers import ConvergenceWarning, Solution
-from .goodness import excess_variance
 from .local_variances import infer_variances
 from .mode import find_mode, penalty_of, starting_point
-from .model import Model
+from .model import Information, Model
 from .parameters import Fit, fit_parameters
 from .posterior import Posterior, in_double
 from .result import Result
@@ -54,7 +53,7 @@ def solve(
             spent += iterations
             if noise is not None or not iterations or attempt == _WIDENINGS:
                 break
-            if (excess := excess_variance(model, x)) < _MISFIT:
+            if (excess := Information(model, x).excess_variance()) < _MISFIT:
                 break
             # What the model cannot fit is noise as far as it goes, such as an error in the PSF.
             law = widened(law, excess)
@@ -63,7 +62,8 @@ def solve(
         gaussian = model.quadratic and isinstance(penalty, Quadratic) and not local
         rtol = rtol or (1e-4 if gaussian else 1e-3)
         solution = find_mode(model, penalty, x, rtol)
-        if not solution.converged and model.grid.dtype == np.float32:
+        stalled = not solution.converged and solution.iterations < 1000
+        if stalled and model.grid.dtype == np.float32:
             spent += solution.iterations
             model, penalty = in_double(watched, law, prior, penalty)
             solution = find_mode(model, penalty, solution.x.astype(float), rtol)
