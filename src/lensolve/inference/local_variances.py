@@ -76,18 +76,24 @@ class _Alternation:
         brightness = abs(x) + 0.3 * noise
         self.weight = model.pyramid.smooth(brightness, self.wide) / brightness
         self.seen: Array = 1.0
+        #: Past the data's reach, the weight of the nearest data; elsewhere 0.
+        self.beyond: Array = 0.0
         if model.lens:
             seen = model.lens.spread(model.measured.astype(x.dtype))
             self.seen = (20 * seen).clip(0, 1)
             pyramid = model.pyramid
             coarse = (pyramid.to_level(v, self.wide) for v in (self.data.symbol.weight, seen))
-            quiet = (pyramid.fill(*coarse, level=self.wide) * noise**2).clip(1, 1e6)
-            self.weight *= pyramid.from_level(quiet**1.5, self.wide)
+            nearest = pyramid.fill(*coarse, level=self.wide)
+            self.beyond = (1 - seen).clip(0, 1) * pyramid.from_level(nearest, self.wide)
+            self.weight *= pyramid.from_level((nearest * noise**2).clip(1, 1e6) ** 1.5, self.wide)
         self._update_baseline()
 
     def penalty(self, prior: Hierarchical) -> Roughness:
-        weight = _PSF_ERROR**2 * self.crossover.balance * self.data.symbol.weight
-        self.model.grid.device.axpby(_STIFFENING, self.weight, 1.0, weight)
+        floor, weight = (
+            _PSF_ERROR**2 * self.crossover.balance,
+            self.data.symbol.weight + self.beyond,
+        )
+        self.model.grid.device.axpby(_STIFFENING, self.weight, floor, weight)
         return prior.penalty(self.model.grid, weight, self.baseline, self.lift.values)
 
     def update_scene(self, prior: Hierarchical) -> float:

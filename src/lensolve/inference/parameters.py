@@ -19,6 +19,7 @@ from .model import Information, Model
 from .periodogram import Periodogram
 from .setting import Setting
 
+_RELAXATIONS = 12
 _MOST_UPDATES = 60
 _RANGE = 40.0  # of the logarithm of a scale, either side of where it starts
 
@@ -129,11 +130,13 @@ def _fit_spectrum(
     frames, variances = zip(*evened, strict=True)
     variance = sum(variances) / len(variances)
     # Under other laws the data's variance may be far from what their curvature suggests.
-    free_noise = free_noise or not (law.quadratic or law.photon() is not None)
+    # Gaps and clipping add to it too, and must not pass for detail that the blur let through.
+    whole = all(bool(m.measured.all()) for m in (model, *others))
+    usual = law.quadratic or law.photon() is not None
     precisions, fitted = Periodogram(list(frames), model.lens.blur).fit(
-        orders, variance, free_noise, known
+        orders, variance, free_noise or not (whole and usual), known
     )
-    return precisions, fitted / variance
+    return precisions, fitted / variance if whole else 1.0
 
 
 def _evened(model: Model, x: Array, unit: float) -> tuple[Array, float]:
@@ -149,7 +152,11 @@ def _evened(model: Model, x: Array, unit: float) -> tuple[Array, float]:
         kept = (trust / float(device.xp.median(trust[trust > 0]))).clip(0, 1)
         noisy = (kept * kept / data.weights.clip(1e-30, None))[model.measured]
         variance = float(noisy.sum(dtype=float)) / kept.size
-        signal = smooth + kept * (signal - smooth)
+        signal = (smooth + kept * (signal - smooth)).reshape(model.lens.blur.range_shape)
+        steps = model.grid.array(0.45 * (trust == 0)).reshape(signal.shape)
+        stencil = replace(model.grid, shape=signal.shape, boundary="reflect").laplacian()
+        for _ in range(_RELAXATIONS if steps.any() else 0):  # toward a thin plate across each gap
+            signal -= steps * stencil.apply(stencil.apply(signal))
     frame = device.to_host(signal).reshape(model.lens.blur.range_shape)
     return frame if ratio == 1 else frame * ratio, variance * ratio**2
 

@@ -97,7 +97,7 @@ class Periodogram:
             np.append(start, 0),
             jac=True,
             method="L-BFGS-B",
-            bounds=[*limits, (-12, 4) if free_noise else (0, 0)],
+            bounds=[*limits, (-12, 12) if free_noise else (0, 0)],
             options={"ftol": 1e-12, "gtol": 1e-5},
         ).x
         precisions = np.exp(best[:-1])
