@@ -81,6 +81,20 @@ def test_constrained_least_squares(seed, bounds):
     assert np.all((bounds[0] <= low) & (low <= result.estimate) & (high <= bounds[1]))
 
 
+@pytest.mark.parametrize("shape", [(150,), (14, 15)])
+@pytest.mark.parametrize("scale", [0.3, 3, 100])
+def test_a_bounded_gaussian_deconvolution_meets_its_tolerance(shape, scale):
+    rng, blur = (
+        np.random.default_rng(0),
+        ls.Convolution(ls.psf.gaussian(1.2, ndim=len(shape)), shape),
+    )
+    A, L, _ = matrices(blur)
+    y = rng.normal(A @ (50 * rng.uniform(size=len(L)) ** 8), 1)
+    result = ls.Problem(blur, Gaussian(1), Smoothness(scale), (0, None)).solve(y)
+    expected, _ = scipy.optimize.nnls(np.vstack([A, L / scale]), np.append(y, 0 * y))
+    assert error(result.estimate, expected) < 1e-4
+
+
 @pytest.mark.parametrize("seed", range(4))
 def test_non_negative_sums_of_exponentials(seed):
     rng = np.random.default_rng(seed)

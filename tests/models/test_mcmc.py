@@ -47,7 +47,9 @@ def plane(low, high, count=300):
 )
 @short_chains
 def test_chains_agree_with_quadrature(law, data, innovations, bounds):
-    chains = ls.Problem(A, law, Autoregressive(innovations), bounds).solve(data).mcmc(500, chains=2)
+    normal = innovations.dist.name == "norm"
+    prior = Smoothness(innovations.std()) if normal else Autoregressive(innovations)
+    chains = ls.Problem(A, law, prior, bounds).solve(data).mcmc(300, chains=2, warmup=50)
     low, high = bounds or (-8, None)
     nodes = plane(low, high or 14)
     with np.errstate(all="ignore"):

@@ -82,7 +82,8 @@ class Hamiltonian:
     def __init__(self, target: Target, offsets: list[Array], reflects: bool) -> None:
         """`offsets` are draws of the Gaussian approximation, which show how far paths must go."""
         self.target, self.reflects, curvature = target, reflects, target.curvature
-        self.step, self.duration = target.grid.size**-0.25, 2.5
+        self.step = self.bold_step = target.grid.size**-0.25
+        self.duration = 2.5
         # Where walls keep the step small, a few unknowns mix faster on short paths.
         self.most_leaps = min(10 * target.grid.size**0.5, _MOST_LEAPS)
         self.mass: Array = None
@@ -98,16 +99,27 @@ class Hamiltonian:
             self.duration *= max(reach / spread, 1) ** 0.5
 
     def __call__(self, state: State) -> None:
-        target, rng, device = self.target, state.rng, self.target.grid.device
-        gradient = target.gradient(state.noise, state.scale)
-        factors = state.noise, state.scale
+        factors, rng = (state.noise, state.scale), state.rng
+        step = self.step * min(factors)
+        leaps = self.duration * max(factors) / step
         # Steps of many sizes, as the curvature away from the mode may be far greater.
-        step = self.step * min(factors) * float(rng.random()) ** 0.5
-        leaps = min(self.duration * max(factors) / (self.step * min(factors)), self.most_leaps)
+        count = ceil(min(leaps, self.most_leaps) * (0.3 + float(rng.random())))
+        chance = self._follow(state, step * float(rng.random()) ** 0.5, count)
+        self.step *= exp(state.adaptation * (chance - 0.75))
+        if leaps > self.most_leaps:
+            # Walls may be what keeps the step small, and a few long steps often miss them.
+            for _ in range(3):
+                self._follow(state, self.bold_step * min(factors) * float(rng.random()), 1)
+
+    def _follow(self, state: State, step: float, leaps: int) -> float:
+        """Propose the end of one path, and return the chance that it had."""
+        target, rng, device = self.target, state.rng, self.target.grid.device
+        factors = state.noise, state.scale
+        gradient = target.gradient(*factors)
         x, momentum = state.x.copy(), self._momentum(rng)
         before = target.energy(x, *factors) + device.dot(momentum, self._velocity(momentum)) / 2
         with np.errstate(all="ignore"):  # a path that diverges is rejected
-            for leap in range(ceil(leaps * (0.3 + float(rng.random())))):
+            for leap in range(leaps):
                 device.axpby(-step if leap else -step / 2, gradient(x), 1.0, momentum)
                 device.axpby(step, self._velocity(momentum), 1.0, x)
                 if not isfinite(device.dot(x, x)):
@@ -122,7 +134,7 @@ class Hamiltonian:
         accepted, chance = state.accepts(before, after)
         if accepted:
             state.x = x
-        self.step *= exp(state.adaptation * (chance - 0.75))
+        return chance
 
     def _momentum(self, rng: Any) -> Array:
         if self.mass is None:
