@@ -41,7 +41,7 @@ def solve(
     """`law` is the `first_law`, if the caller has it already."""
     check_options(sharpness, rtol)
     seeds = np.random.default_rng(0 if rng is None else rng).integers(2**62, size=2).tolist()
-    setting = setting.noting(noise, prior)
+    setting, law = setting.noting(noise, prior), law or first_law(setting, noise)
     with _progress(progress) as tick:
         watched = replace(setting, tick=tick)
         asked, spent = prior, 0
