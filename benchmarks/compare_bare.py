@@ -1,0 +1,60 @@
+"""The bare call, all tuning included, beside Richardson-Lucy with its default number of steps.
+
+scikit-image takes 50 steps and DIPlib 30. The last columns give the cost of a `std` map.
+"""
+
+import time
+from functools import partial
+
+import diplib
+import numpy as np
+from scenes import SCENES, cells, kernel
+from scipy import ndimage, signal
+from skimage.restoration import richardson_lucy
+from timing import best_time, dimensions, duration
+
+import lensolve as ls
+
+
+def observed(scene, blur, peak, dtype):
+    psf = kernel(blur, scene.ndim)
+    mean = signal.fftconvolve(scene, psf, "valid").clip(0)
+    counts = np.random.default_rng(0).poisson(mean * peak / mean.max())
+    return counts.astype(dtype), psf.astype(dtype)
+
+
+def inputs(quick):
+    rng, report = np.random.default_rng(1), SCENES["report"]
+    photograph = partial(report["astronaut"], rng, 470)
+    yield "photograph", *observed(ndimage.zoom(photograph(), 532 / 470), "moffat", 300, np.float32)
+    yield "cells", *observed(cells(rng, 621, 2.0), "gaussian", 100, np.float64)
+    yield "star field", *observed(report["star field"](rng, 532), "moffat", 300, np.float32)
+    yield "nuclei", *observed(cells(rng, 320, 1.0, 3), "gaussian", 100, np.float32)
+    if not quick:
+        yield (
+            "photograph",
+            *observed(np.pad(photograph(), 287, "reflect"), "disk", 1000, np.float32),
+        )
+        yield "spiral", *observed(report["spiral"](rng, 2068), "moffat", 300, np.float32)
+
+
+def table(quick):
+    yield "Scene", "Size", "lensolve", "scikit-image", "Time ratio", "DIPlib", "`std`", "In solves"
+    diplib.SetNumberOfThreads(1)
+    for name, data, psf in inputs(quick):
+        ours = best_time(partial(ls.deconvolve, data, psf), 1.5)
+        theirs = best_time(partial(richardson_lucy, data, psf, clip=False), 1.5)
+        dip = best_time(partial(diplib.RichardsonLucy, data, psf), 1.0)
+        result, start = ls.deconvolve(data, psf), time.process_time()
+        assert result.std.shape == data.shape
+        errors = time.process_time() - start
+        size = f"{dimensions(data.shape)} {data.dtype}"
+        times = duration(ours), duration(theirs), f"{ours / theirs:.2f}", duration(dip)
+        yield name, size, *times, duration(errors), f"{errors / ours:.1f}"
+
+    channel, rng = np.arange(4096.0), np.random.default_rng(2)
+    response = np.exp(-(((channel[:81] - 40) / 6) ** 2) / 2)
+    decay = 5 + 1e4 * (channel > 500) * np.exp(-np.abs(channel - 500) / 150)
+    counts = rng.poisson(ndimage.convolve(decay, response / response.sum()))
+    seconds = best_time(lambda: ls.deconvolve(counts, response).std, 1.0)
+    yield f"A decay of 4096 channels, with its error bars: {duration(seconds)}."
