@@ -127,6 +127,7 @@ def test_masked_values_do_not_matter_and_are_less_certain(plain):
         ls.deconvolve(np.ma.masked_invalid(np.where(bad, np.inf, DATA)), PSF),
     ):
         np.testing.assert_array_equal(other.estimate, result.estimate)
+    result = ls.deconvolve(DATA, PSF, mask=bad, noise=plain.noise, prior=plain.prior)
     assert result.std[bad].mean() > 1.1 * plain.std[bad].mean()
 
 

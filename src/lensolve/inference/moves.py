@@ -55,7 +55,7 @@ class PerturbedSolve:
             data, prior = target.spectra
             x = target.filtered(forcing, 1 / (data / state.noise**2 + prior / state.scale**2))
         else:
-            x = solved(curvature, forcing, 1e-4)
+            x = solved(curvature, forcing, 1e-3)
         x += target.mode
         if target.allows(x):
             state.x = x
