@@ -128,7 +128,8 @@ def test_masked_values_do_not_matter_and_are_less_certain(plain):
     ):
         np.testing.assert_array_equal(other.estimate, result.estimate)
     result = ls.deconvolve(DATA, PSF, mask=bad, noise=plain.noise, prior=plain.prior)
-    assert result.std[bad].mean() > 1.1 * plain.std[bad].mean()
+    growth = result.std / plain.std
+    assert growth[15, 18] > growth[bad].mean() > max(growth[~bad].mean(), 1)
 
 
 @pytest.mark.parametrize("factor", [1e-30, 1e30])
