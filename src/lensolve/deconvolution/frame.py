@@ -11,7 +11,7 @@ from scipy.ndimage import uniform_filter
 from .._kernels import device_of
 from .._typing import Array
 from ..inference import Problem, Result
-from ..inference.readings import prepare_data
+from ..inference.readings import PreparedData, prepare_data
 from ..inference.setting import Setting
 from ..inference.solving import calibrate, first_law, solve
 from ..inference.summary import summarise
@@ -19,6 +19,7 @@ from ..inference.symbols import Lens
 from ..noise import NoiseLaw
 from ..operators import Convolution
 from ..priors import Hierarchical
+from .orientation import seems_turned
 from .psf_checks import PreparedPsf, prepare_psf
 from .request import Request
 
@@ -63,7 +64,7 @@ def solve_frame(request: Request, optics: Optics | None = None) -> Result:
         plan.setting, request.noise, request.prior or Hierarchical(), request.sharpness,
         request.rtol, request.rng, request.progress, plan.law,
     )  # fmt: skip
-    result.annotate = partial(_annotated, plan.psf, request.chosen)
+    result.annotate = partial(_diagnosed, plan.psf, request.chosen, plan.setting.data, result.noise)
     return result
 
 
@@ -110,6 +111,20 @@ def goes_negative(law: NoiseLaw, values: Array, valid: Array, background: Any, n
     overall = deviations.sum(axes) / prod(shape) ** 0.5
     lowest = np.minimum(np.minimum(deviations, means).min(axes), overall)
     return lowest < -np.sqrt(2 * np.log(prod(shape))) - 1.5
+
+
+def _diagnosed(
+    psf: PreparedPsf,
+    chosen: dict[str, str],
+    data: PreparedData,
+    law: NoiseLaw,
+    record: dict[str, Any],
+) -> dict[str, Any]:
+    if seems_turned(psf.weights, data, law):
+        record["fit"]["problems"].append(
+            "the data fit far better with the PSF turned half round; try numpy.flip(psf)"
+        )
+    return _annotated(psf, chosen, record)
 
 
 def _annotated(psf: PreparedPsf, chosen: dict[str, str], record: dict[str, Any]) -> dict[str, Any]:

@@ -1,0 +1,113 @@
+"""The default prior, and what the bare call makes of scenes that no prior generated."""
+
+import numpy as np
+import pytest
+import scipy.sparse
+from numpy.testing import assert_allclose
+from scipy import ndimage, signal
+
+import lensolve as ls
+from lensolve.operators import BOUNDARIES, as_operator
+from lensolve.priors import Grid, Hierarchical
+
+PSF = ls.psf.moffat(4.0, shape=(15, 15))
+
+
+def scene(kind, side=110):
+    rng = np.random.default_rng(0)
+    field = ndimage.gaussian_filter(rng.normal(size=(side, side)), 5)
+    if kind == "clouds":
+        return 150 * np.exp(0.5 * field / field.std())
+    if kind == "blocks":
+        return 40 + 300.0 * (field > 0)
+    return 2 + (rng.random(field.shape) < 0.004) * 10 ** rng.uniform(2, 4, field.shape)
+
+
+def observe(truth, psf=PSF):
+    counts = np.random.default_rng(1).poisson(signal.convolve(truth, psf, "valid").clip(0))
+    return counts.astype(np.float32), truth[tuple(slice(k // 2, -(k // 2)) for k in psf.shape)]
+
+
+def error(estimate, truth):
+    return np.sqrt(np.mean((estimate - truth) ** 2))
+
+
+def best_richardson_lucy(counts, truth):
+    padded = np.pad(counts, 15, "symmetric")
+    A = ls.Convolution(PSF, padded.shape, "periodic")
+    x, errors = np.full(padded.shape, padded.mean(), float), []
+    for _ in range(300):
+        x *= A.apply_adjoint(padded / A.apply(x))
+        errors.append(error(x[15:-15, 15:-15], truth))
+    return min(errors)
+
+
+@pytest.mark.parametrize("boundary", BOUNDARIES)
+@pytest.mark.parametrize("shape", [(9,), (1, 6), (5, 4), (3, 4, 2)])
+def test_the_penalty_agrees_with_its_matrix(shape, boundary, target):
+    rng = np.random.default_rng(0)
+    weight, x = rng.uniform(0.2, 3, shape), rng.normal(size=shape)
+    penalty = Hierarchical((2, 1, 0.5, 0.7)).penalty(Grid(shape, boundary), weight)
+    matrix = 0
+    for B, w in penalty.terms():
+        B = as_operator(B).tosparse()
+        matrix = matrix + (B.T @ scipy.sparse.diags_array(w.ravel()) @ B).toarray()
+    value = penalty.add(x, gradient := np.zeros(shape))
+    assert_allclose(gradient.ravel(), matrix @ x.ravel(), atol=1e-12)
+    assert_allclose([value, np.sum(weight * penalty.energy(x)) / 2], np.vdot(x, gradient) / 2)
+    probes = [np.vdot(x, penalty.perturbation(rng)) for _ in range(1000)]
+    assert_allclose(np.var(probes), 2 * value, rtol=0.2)
+
+
+@pytest.mark.parametrize("kind", ["clouds", "blocks", "stars"])
+def test_it_beats_richardson_lucy_tuned_on_the_truth(kind):
+    counts, truth = observe(scene(kind))
+    result = ls.deconvolve(counts, PSF)
+    assert result.converged
+    assert error(result.estimate, truth) < best_richardson_lucy(counts, truth)
+    low, high = result.interval(0.95)
+    assert np.mean((low <= truth) & (truth <= high)) > 0.9
+    assert not result.record()["fit"]["problems"]
+
+
+def test_the_spectrum_follows_the_scene():
+    clouds, stars = (ls.deconvolve(observe(scene(k))[0], PSF).prior for k in ("clouds", "stars"))
+    assert np.argmin(clouds.deviations) == 3
+    assert np.argmin(stars.deviations) == 0
+
+
+def test_the_dial_goes_from_smoother_to_sharper():
+    counts, _ = observe(scene("blocks"))
+    estimates = [ls.deconvolve(counts, PSF, sharpness=dial).estimate for dial in (-1, 0, 1)]
+    roughness = [np.sum(ndimage.laplace(estimate) ** 2) for estimate in estimates]
+    assert roughness == sorted(roughness)
+
+
+def test_sparse_counts_keep_their_flux():
+    counts, _ = observe(scene("stars", 160) / 40)
+    assert np.mean(counts == 0) > 0.8
+    result = ls.deconvolve(counts, PSF)
+    assert_allclose(result.fitted.sum(), counts.sum(), rtol=0.02)
+
+
+def test_a_decay_has_a_sharp_rise_and_a_smooth_tail():
+    channel = np.arange(2060.0)
+    response = ls.psf.gaussian(5.0, shape=(61,))
+    counts, truth = observe(5 + 1e4 * (channel > 400) * np.exp(-abs(channel - 400) / 120), response)
+    estimate = ls.deconvolve(counts, response).estimate
+    assert np.diff(estimate).max() > 3 * np.diff(ndimage.gaussian_filter1d(truth, 5.0)).max()
+    assert error(estimate[1300:], truth[1300:]) < error(counts[1300:], truth[1300:]) / 4
+
+
+def test_a_psf_that_cannot_fit_is_flagged():
+    counts, _ = observe(100 * scene("stars"))
+    assert "Poor fit" in ls.deconvolve(counts, ls.psf.moffat(6.5), rtol=0.03).summary()
+
+
+def test_a_psf_turned_half_round_is_named():
+    streak = np.zeros((11, 11))
+    streak[5, 1:10], streak[1:6, 9] = np.linspace(3, 1, 9), 1
+    counts, _ = observe(10 * scene("blocks"), streak / streak.sum())
+    right, turned = (ls.deconvolve(counts, k, origin="center") for k in (streak, np.flip(streak)))
+    assert "half round" in turned.summary()
+    assert "half round" not in right.summary()
