@@ -162,7 +162,7 @@ class Exact:
         self._free: Array = None
         self._factor: Any = None
 
-    def hold(self, free: Array | None) -> None:
+    def hold(self, free: Array) -> None:
         if not np.array_equal(free, self._free):
             self._free, self._factor = None if free is None else free.copy(), None
 
@@ -193,7 +193,7 @@ def _span(matrix: Any) -> float:
     if isinstance(operator, Convolution | Laplacian) and len(operator.domain_shape) == 1:
         taps = 3 if isinstance(operator, Laplacian) else operator.weights.size
         return taps * (2 if operator.boundary in ("open", "periodic") else 1)
-    entries = getattr(operator, "matrix", None)
+    entries: Any = getattr(operator, "matrix", None)
     if not scipy.sparse.issparse(entries):
         return inf
     return band_layout([entries.copy()])[2]

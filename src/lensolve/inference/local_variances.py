@@ -82,8 +82,10 @@ class _Alternation:
             seen = model.lens.spread(model.measured.astype(x.dtype))
             self.seen = (20 * seen).clip(0, 1)
             pyramid = model.pyramid
-            coarse = (pyramid.to_level(v, self.wide) for v in (self.data.symbol.weight, seen))
-            nearest = pyramid.fill(*coarse, level=self.wide)
+            weights, shares = (
+                pyramid.to_level(v, self.wide) for v in (self.data.symbol.weight, seen)
+            )
+            nearest = pyramid.fill(weights, shares, self.wide)
             self.beyond = (1 - seen).clip(0, 1) * pyramid.from_level(nearest, self.wide)
             self.weight *= pyramid.from_level((nearest * noise**2).clip(1, 1e6) ** 1.5, self.wide)
         self._update_baseline()
@@ -146,8 +148,10 @@ class _Alternation:
         pyramid = self.model.pyramid
         around: Array = 1.0
         if level < min(self.wide + 2, len(pyramid.shapes) - 1):
-            coarser = (pyramid.coarsen(values, level) for values in (squares, shares))
-            around = pyramid.refine(self._ratio(*coarser, level + 1), level)
+            wider = self._ratio(
+                pyramid.coarsen(squares, level), pyramid.coarsen(shares, level), level + 1
+            )
+            around = pyramid.refine(wider, level)
         lean = _LEAN * shares.size / (2**shares.ndim * self.x.size)
         return (squares + lean * around) / (shares + lean)
 

@@ -133,9 +133,10 @@ def _fit_spectrum(
     # Gaps and clipping add to it too, and must not pass for detail that the blur let through.
     whole = all(bool(m.measured.all()) for m in (model, *others))
     usual = law.quadratic or law.photon() is not None
-    precisions, fitted = Periodogram(list(frames), model.lens.blur).fit(
-        orders, variance, free_noise or not (whole and usual), known
-    )
+    free_noise = free_noise or not usual
+    leeway = (-12 * free_noise, 12 * (free_noise or not whole))
+    periodogram = Periodogram(list(frames), model.lens.blur)
+    precisions, fitted = periodogram.fit(orders, variance, leeway, known)
     return precisions, fitted / variance if whole else 1.0
 
 

@@ -62,11 +62,12 @@ class Periodogram:
         self.counts = counts[used] * float(len(patches))
 
     def fit(
-        self, orders: tuple[int, ...], noise: float, free_noise: bool = False, known: Array = None
+        self, orders: tuple[int, ...], noise: float, leeway: tuple[float, float], known: Array
     ) -> tuple[Array, float]:
         """The likeliest c in ``P = sum(c[k] * L ** orders[k])``, and variance of the noise.
 
-        The noise stays as given unless `free_noise`, and c stays `known` if that is given.
+        The logarithm of that variance stays within `leeway` of the one given, and c stays
+        `known` unless that is None.
         """
         if not self.counts.size:
             return np.full(len(orders), 1 / noise) if known is None else known, noise
@@ -97,7 +98,7 @@ class Periodogram:
             np.append(start, 0),
             jac=True,
             method="L-BFGS-B",
-            bounds=[*limits, (-12, 12) if free_noise else (0, 0)],
+            bounds=[*limits, leeway],
             options={"ftol": 1e-12, "gtol": 1e-5},
         ).x
         precisions = np.exp(best[:-1])

@@ -186,7 +186,7 @@ class Roughness(Quadratic):
     def log_determinant(self) -> tuple[float, int]:
         """An approximation: that of the local spectrum at each sample."""
         eigenvalues = laplacian_eigenvalues(self.grid.shape, self.grid.boundary)
-        spectrum = np.polynomial.polynomial.polyval(eigenvalues, self.precisions)
+        spectrum: Array = np.polynomial.polynomial.polyval(eigenvalues, self.precisions)
         positive = spectrum[spectrum > 0]
         mean_log = float(self.grid.device.xp.log(self.weight).mean(dtype=float))
         return np.log(positive).sum() + positive.size * mean_log, spectrum.size - positive.size

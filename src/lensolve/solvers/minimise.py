@@ -60,11 +60,12 @@ def minimise(
     """
     search = _Search(objective, x, bounds, device)
     progress = _Progress(stop, device)
-    rebuild = 0
+    metric, rebuild = metric_at(x), 12
+    del x
     for iteration in range(stop.max_iterations):
         if iteration == rebuild:
-            metric = None  # frees its arrays before the next one's are made
-            metric, rebuild = metric_at(search.x), max(12, 3 * iteration)
+            del metric  # frees its arrays before the next one's are made
+            metric, rebuild = metric_at(search.x), 3 * iteration
             search.held = False
         if iteration % _HOLD_EVERY == 0:
             search.tell(metric)

@@ -1,6 +1,7 @@
 """A grid and its ever coarser copies, joined by cubic B-splines."""
 
 from functools import lru_cache
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -76,13 +77,13 @@ class Pyramid:
         xp, shape = self.device.xp, self.shapes[0]
         waves = [*map(np.fft.fftfreq, shape[:-1]), np.fft.rfftfreq(shape[-1])]
         twice = np.where((waves[-1] > 0) & (waves[-1] < 0.5), 2.0, 1.0)
-        averages = []
-        for coarse in self.shapes:
+        powers, averages = [np.ones_like(wave) for wave in waves[:-1]] + [twice], []
+        for fine, coarse in pairwise([shape, *self.shapes]):
             total = xp.broadcast_to(spectrum, tuple(map(len, waves)))
-            for axis, wave in reversed(list(enumerate(waves))):
-                power = (np.sinc(wave * shape[axis] / coarse[axis]) / np.sinc(wave)) ** 8
-                power = power * twice if axis == len(shape) - 1 else power
-                power[power < 1e-20] = 0  # subnormal products are slow
+            for axis, power in reversed(list(enumerate(powers))):
+                if coarse[axis] < fine[axis]:
+                    power *= np.sinc(waves[axis] * shape[axis] / coarse[axis]) ** 8
+                    power[power < 1e-20] = 0  # subnormal products are slow
                 total = total @ xp.asarray(power / power.sum(), spectrum.dtype)
             averages.append(float(total))
         return averages
