@@ -96,7 +96,7 @@ class Operator(LinearOperator):
             real, imaginary = (self._on_vectors(part, method, shape) for part in (x.real, x.imag))
             return real + 1j * imaginary
         operator = self.astype(np.promote_types(self.dtype, x.dtype))
-        return method(operator, xp.require(x, operator.dtype, "CA").reshape(shape)).ravel()
+        return method(operator, xp.require(x, operator.dtype, ["C", "A"]).reshape(shape)).ravel()
 
     def matvec(self, x: Array) -> Array:
         """``A x`` for a flat vector or a column."""
