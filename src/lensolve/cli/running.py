@@ -143,6 +143,7 @@ def plan(
 def _outputs(sources: list[Path], output: str, suffix: str | None) -> list[Path]:
     target = Path(output)
     is_folder = target.is_dir() or output.endswith(("/", os.sep))
+    is_folder &= target.suffix.lower() != ".zarr"
     if not is_folder and len(sources) > 1 and target.suffix:
         raise ValueError(f"for {len(sources)} inputs, -o names a folder, as in -o {target.stem}/")
     if is_folder or len(sources) > 1:
