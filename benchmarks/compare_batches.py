@@ -4,6 +4,8 @@ The banded Cholesky factor is made beforehand and solves all records in one call
 LSQR are charged for exactly the iterations that they need to reach our accuracy.
 """
 
+import time
+
 import numpy as np
 import scipy.linalg
 import scipy.ndimage
@@ -17,6 +19,7 @@ from lensolve.noise import Gaussian, Poisson
 from lensolve.priors import Smoothness
 
 STENCIL = np.array([-0.5, 1, -0.5])
+FRAMES = {"open": {64: 64, 128: 32, 256: 16}, "zero": {64: 1000, 128: 1000, 256: 32}}
 
 
 def decays(count, size, taps):
@@ -87,7 +90,7 @@ def poisson_records(count, size, taps, scale=20.0):
 
 
 def stack(boundary, size, weights, delta=0.1):
-    count = max(2**19 // size**2, 8)
+    count = FRAMES[boundary][size]
     A = ls.Convolution(weights, (size, size), boundary)
     scene, rng = skimage.data.camera() / 255, np.random.default_rng(0)
     corners = rng.integers(0, 512 - max(A.domain_shape), (count, 2))
@@ -100,11 +103,14 @@ def stack(boundary, size, weights, delta=0.1):
             data, weights, axes=(1, 2), boundary=boundary, origin="center", **problem
         )
 
+    start = time.process_time()
+    found = ours().estimate[0]
+    elapsed = time.process_time() - start
     y, L = data[0].astype(float), ls.Laplacian(A.domain_shape, boundary)
     exact = ls.tikhonov(A, y, delta, L, rtol=1e-8).x
-    assert error(ours().estimate[0], A.crop(exact)) < 1e-4
+    assert error(found, A.crop(exact)) < 1e-4
     step = peer_time_per_iteration(A.astype(np.float32), data[0], delta)
-    return best_time(ours) / count, step * iterations_needed(A, y, delta, exact)
+    return elapsed / count, step * iterations_needed(A, y, delta, exact)
 
 
 def cases(quick):
@@ -116,7 +122,12 @@ def cases(quick):
         for size in (64,) if quick else (64, 128, 256):
             for name, weights in kernels().items():
                 times = stack(boundary, size, weights)
-                yield f"Stacks, {boundary} boundary", f"{size}², {name}", "PyLops LSQR", times
+                yield (
+                    f"Stacks, {boundary} boundary",
+                    f"{FRAMES[boundary][size]} of {size}², {name}",
+                    "PyLops LSQR",
+                    times,
+                )
 
 
 def table(quick):

@@ -91,14 +91,22 @@ def test_records_scale_with_their_data(decays, irf, factor, law):
     assert error(scaled.std.astype(float) / factor, plain.std) < 0.01
 
 
-def test_gaussian_stack(scene, psf):
-    data = np.stack([Gaussian(3.0).simulate(scene((30, 41), i)[1], i) for i in range(5)])
-    problem = {"noise": Gaussian(3.0), "prior": Smoothness(8.0), "bounds": None}
+@pytest.mark.parametrize("boundary", ["open", "zero", "periodic", "reflect"])
+@pytest.mark.parametrize(("count", "shape"), [(40, (20, 17)), (4, (24, 150))])
+def test_gaussian_stack(scene, psf, boundary, count, shape):
+    data = np.stack([Gaussian(3.0).simulate(scene(shape, i)[1], i) for i in range(count)])
+    problem = {
+        "noise": Gaussian(3.0),
+        "prior": Smoothness(8.0),
+        "bounds": None,
+        "boundary": boundary,
+    }
     batch = ls.deconvolve(data, psf, axes=(1, 2), **problem)
     alone = ls.deconvolve(data[3], psf, rtol=1e-6, **problem)
     assert len(batch.pieces) == 1
     assert error(batch.estimate[3], alone.estimate) < 1e-4
     assert error(batch.fitted[3], alone.fitted) < 1e-4
+    assert error(batch.std[3], alone.std) < 0.03 * 2**0.5  # each is within 3% of the truth
     region = np.zeros(data.shape)
     region[3, 5:9, 5:9] = 1
     assert batch.sum(region) == pytest.approx(alone.sum(region[3]), rel=0.01)

@@ -16,6 +16,7 @@ from simd cimport VECTOR_BYTES
 
 cdef enum:
     MOST_STEPS = 40
+    RUN = 32  # samples transposed at a time, whose lanes fit the first-level cache
 
 # The arrays of a block: up to RATIO for each row of B, and from X on for each unknown.
 cdef enum:
@@ -56,7 +57,7 @@ cdef aligned(Py_ssize_t size, dtype):
 def recur(steps, const real[:, ::1] inputs, const int[::1] picked, real[:, ::1] out):
     """Row r of `steps` appends a combination of a record's values so far. It works in float64."""
     cdef Py_ssize_t size = inputs.shape[1], records = inputs.shape[0]
-    cdef Py_ssize_t lanes = WIDE * VECTOR_BYTES // sizeof(double), start = 0, count, i, lane
+    cdef Py_ssize_t lanes = WIDE * VECTOR_BYTES // sizeof(double), start = 0, count, run, i, lane
     cdef Sparse matrix = sparse(steps, size + steps.shape[0], np.float64)
     if out.shape[0] != records or out.shape[1] != len(picked) or np.max(picked) >= steps.shape[1]:
         raise ValueError("out must have a row for each record and a column for each value picked")
@@ -64,13 +65,15 @@ def recur(steps, const real[:, ::1] inputs, const int[::1] picked, real[:, ::1] 
     with nogil:
         while start < records:
             count = min(lanes, records - start)
-            for lane in range(count):
-                for i in range(size):
-                    work[i * lanes + lane] = inputs[start + lane, i]
+            for run in range((size + RUN - 1) // RUN):
+                for lane in range(count):
+                    for i in range(run * RUN, min(run * RUN + RUN, size)):
+                        work[i * lanes + lane] = inputs[start + lane, i]
             multiply(matrix, &work[0], &work[size * lanes], WIDE)
-            for lane in range(count):
-                for i in range(picked.shape[0]):
-                    out[start + lane, i] = <real>work[picked[i] * lanes + lane]
+            for run in range((picked.shape[0] + RUN - 1) // RUN):
+                for lane in range(count):
+                    for i in range(run * RUN, min(run * RUN + RUN, picked.shape[0])):
+                        out[start + lane, i] = <real>work[picked[i] * lanes + lane]
             start += lanes
 
 

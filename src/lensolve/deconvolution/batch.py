@@ -112,10 +112,11 @@ class _Batch:
         """Solve what a shared solver can, and return the frames that are left."""
         progress = group.request.progress
         if len(numbers) >= _FEWEST and SmoothSolver.suits(group):
-            solver = SmoothSolver(group)
-            parts = chunks(numbers, group.size * (1 if solver.narrow and not solver.counts else 4))
-            threads = self.threads if solver.narrow or group.size >= _THREADED else 1
-            left = each(partial(self._solve_smooth, solver), parts, threads, progress)
+            solver = SmoothSolver(group, len(numbers))
+            compiled = solver.narrow or solver.direct or group.size >= _THREADED
+            solve, parts = partial(self._solve_smooth, solver), solver.prepare(numbers)
+            left = each(solve, parts, self.threads if compiled else 1, progress) or [numbers]
+            solver.release()
         elif len(numbers) >= _FEWEST and _is_crowd(group) and _may_be_strung(group):
             parts = chunks(numbers, group.size, _STRUNG)
             left = each(partial(self._solve_strung, group), parts, self.threads, progress)

@@ -13,22 +13,28 @@ from ..inference.marginals import Marginals
 from ..noise import Gaussian, Poisson
 from ..operators import Laplacian, Stacked
 from ..priors import Smoothness
+from ..solvers.banded import PanelCholesky
 from ..solvers.regularised import repeated_solver
 from ..solvers.side_by_side import Recurrence, Rows
 from .assembled import Assembled, Piece
 from .frame import goes_negative, is_automatic
 from .frames import Frames
 from .ledger import Ledger
+from .memory import budget
 from .request import Request
-from .screening import screened
+from .screening import chunks, screened
 
 _WIDEST = 2e7  # unknowns times the square of the taps, past which one record at a time is faster
+_ITERATING = (
+    4e4  # what an iterative solve costs for each unknown, in operations of a matrix product
+)
 
 
 class SmoothSolver:
     """The factors that the frames share. Frames that it leaves need the general solver."""
 
-    def __init__(self, frames: Frames) -> None:
+    def __init__(self, frames: Frames, count: int) -> None:
+        """`count` is how many of the frames it will be asked for."""
         assert frames.optics is not None
         request, self.blur = frames.request, frames.optics.blur
         self.frames, self.request = frames, request
@@ -39,6 +45,7 @@ class SmoothSolver:
         self.laplacian = Laplacian(self.blur.domain_shape, request.boundary, float, request.workers)
         size, taps = self.blur.shape[1], self.blur.weights.size
         self.narrow = len(request.axes) == 1 and 3 < size <= _WIDEST / taps**2
+        self.direct = not self.narrow and self._is_uniform and self._factor_pays(count)
 
     @staticmethod
     def suits(frames: Frames) -> bool:
@@ -53,6 +60,7 @@ class SmoothSolver:
         return fits and not law.unknown and isinstance(request.prior.scale, float)
 
     def __getstate__(self) -> dict[str, Any]:
+        """Without the factors, which are made again when they are needed."""
         return {name: value for name, value in vars(self).items() if name[0] != "_"}
 
     def solve(self, numbers: Array) -> tuple[Array, Array]:
@@ -87,6 +95,19 @@ class SmoothSolver:
             return np.full(len(values), self.bounded)
         return ~goes_negative(stack.noise, values, valid, stack.background, len(stack.axes))
 
+    def prepare(self, numbers: Array) -> list[Array]:
+        """Set up what threads will share, and cut the frames into parts; none if that fails."""
+        if self._is_uniform:
+            try:
+                _ = self._linear
+            except (np.linalg.LinAlgError, RuntimeError):  # singular to rounding
+                return []
+        samples = 2**20 if self.direct else 2**18 if self._is_uniform and self.narrow else 2**16
+        return chunks(numbers, self.frames.size, samples)
+
+    def release(self) -> None:
+        self.__dict__ = self.__getstate__()
+
     def result(self, numbers: Array) -> Assembled:
         return (_Records if self.narrow else _Stack)(self, numbers)
 
@@ -112,8 +133,19 @@ class SmoothSolver:
         delta = self.request.noise.sigma / self.request.exposure / self.scale
         if self.narrow:
             return Recurrence(self.blur.tosparse(), delta * self.laplacian.tosparse())
+        if self.direct:
+            return PanelCholesky([(self.blur, 1), (self.laplacian, delta**2)])
         system = Stacked(self.blur, delta, self.laplacian).astype(self.request.dtype)
         return repeated_solver(system, self.rtol)
+
+    def _factor_pays(self, count: int) -> bool:
+        """Whether a banded factor of the whole grid fits, and costs less than iterating."""
+        size, shape, taps = self.blur.shape[1], self.blur.domain_shape, self.blur.weights.shape
+        wraps = self.request.boundary in ("open", "periodic")
+        width = min(max(taps[0], 3) * size // shape[0] * (1 + wraps), size)
+        factoring = size * (width**2 + 6 * np.count_nonzero(self.blur.weights) ** 2)
+        cheaper = factoring + count * 4 * size * width < count * _ITERATING * (size + 2000)
+        return bool(cheaper and 16 * size * width < min(budget(self.request) / 2, 2**30))
 
     def _allowed(self, stack: Request, values: Array) -> Array:
         """The frames whose readings and maps the law and the compiled solver can take."""
@@ -131,12 +163,16 @@ class SmoothSolver:
             values = signal.astype(values.dtype)
         if self.narrow:
             return self._linear.solve(values), chosen.astype(int)
+        if self.direct:
+            right = np.array([self.blur.apply_adjoint(y).ravel() for y in values.astype(float)])
+            x = self._linear.solve(right).reshape(len(values), *self.blur.domain_shape)
+            return x.astype(values.dtype, copy=False), chosen.astype(int)
         x = np.zeros((len(values), *self.blur.domain_shape), values.dtype)
         steps = np.zeros(len(values), int)
         for i in np.flatnonzero(chosen):
             unit = float(abs(values[i]).max()) or 1.0
-            solution = self._linear(values[i] / unit)
-            x[i], steps[i] = solution.x * unit, solution.converged * max(solution.iterations, 1)
+            if (solution := self._linear(values[i] / unit)).converged:
+                x[i], steps[i] = solution.x * unit, max(solution.iterations, 1)
         return x, steps
 
     def _fit(
@@ -177,6 +213,12 @@ class _Stack(Assembled):
     @cached_property
     def estimate(self) -> Array:
         return self._x[:, *self.solver.blur.frame].astype(self.request.dtype)
+
+    @cached_property
+    def std(self) -> Array:
+        if self.solver.bounded:
+            return super().std
+        return np.broadcast_to(self.pieces[0].solve().std, self.request.data.shape)
 
     @cached_property
     def _x(self) -> Array:

@@ -11,6 +11,8 @@ from .._kernels import Cpu
 from .._typing import Array
 from ..operators import as_operator
 
+_PANEL = 128  # columns
+
 
 class BandedCholesky:
     """The Cholesky factor of ``H = sum(B' diag(w) B for B, w in terms)``, in float64 on the CPU.
@@ -46,6 +48,35 @@ class BandedCholesky:
     def inverse_diagonal(self) -> Array:
         """``diag(inv(H))``, at the cost of the factor itself."""
         return Cpu.invert_band(self._factor.T.copy())[self._place, 0]
+
+
+class PanelCholesky(BandedCholesky):
+    """The same factor in dense panels, so that a wide band solves many rows by matrix products."""
+
+    def __init__(self, terms: Sequence[tuple[Any, Any]]) -> None:
+        super().__init__(terms)
+        width, size = self._factor.shape
+        #: For each run of columns, the inverse of its triangle, and what lies below that.
+        self._panels = []
+        for start in range(0, size, _PANEL):
+            columns = self._factor[:, start : start + _PANEL].T
+            count, rows = len(columns), width + len(columns) - 1
+            # Reading rows one shorter than they were written shifts each along by one.
+            skewed = np.pad(columns, ((0, 0), (0, count))).ravel()[: count * rows]
+            panel = skewed.reshape(count, rows)[:, : size - start].T
+            self._panels.append((start, np.linalg.inv(panel[:count]), panel[count:]))
+
+    def solve(self, b: Array) -> Array:
+        x = np.empty(np.shape(b)[::-1])
+        x[self._place] = b.T
+        for start, inverse, below in self._panels:
+            end = start + len(inverse)
+            x[start:end] = inverse @ x[start:end]
+            x[end : end + len(below)] -= below @ x[start:end]
+        for start, inverse, below in reversed(self._panels):
+            end = start + len(inverse)
+            x[start:end] = inverse.T @ (x[start:end] - below.T @ x[end : end + len(below)])
+        return np.ascontiguousarray(x[self._place].T)
 
 
 def band_layout(matrices: list[Any]) -> tuple[Array, list[Any], int]:

@@ -64,7 +64,7 @@ class Capacitance:
         self.blocks = self._inverse_blocks(spectra)
 
     @staticmethod
-    def suits(system: Stacked) -> bool:
+    def suits(system: Stacked, most_arrays: float = MOST_ARRAYS) -> bool:
         """Whether a `system` of convolutions has the zero boundary and a rim thin enough."""
         if any(getattr(part, "boundary", "zero") != "zero" for part in (system.A, system.R)):
             return False
@@ -73,7 +73,7 @@ class Capacitance:
         torus, planes = _layout(system)
         orders = [sum(map(len, channels)) for channels in zip(*planes, strict=True)]
         arrays = sum(order**2 / size for order, size in zip(orders, torus, strict=True))
-        return max(orders) <= LARGEST_BLOCK and arrays <= MOST_ARRAYS * system.dtype.itemsize / 4
+        return max(orders) <= LARGEST_BLOCK and arrays <= most_arrays * system.dtype.itemsize / 4
 
     def solve(self, y: Array, residual: Callable[[Array], Array], rtol: float) -> Solution:
         """Correct x from its true `residual`, until a correction is within the tolerance."""

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from functools import cache, partial
 from math import frexp
@@ -87,6 +88,9 @@ def tikhonov(
 
 def repeated_solver(system: Stacked, rtol: float) -> Callable[[Array], Solution]:
     """`tikhonov` of a blur for many y of order one, with its preconditioner set up once."""
+    if _fits_float32(system) and Capacitance.suits(system, most_arrays=np.inf):
+        with np.errstate(all="ignore"), suppress(np.linalg.LinAlgError):
+            return partial(_solve_on_rim, system, rtol=rtol, rim=Capacitance(system))
     spectral = cache(_spectral)
     return lambda y: _solve(system, y, "cg", None, rtol, None, spectral)
 
@@ -174,10 +178,10 @@ def _normal_cg(system: Stacked, y: Array, precondition: Product | None, **option
     )
 
 
-def _solve_on_rim(system: Stacked, y: Array, rtol: float) -> Solution:
+def _solve_on_rim(system: Stacked, y: Array, rtol: float, rim: Any = None) -> Solution:
     with np.errstate(all="ignore"):  # a singular torus shows as a failure to converge
         try:
-            return Capacitance(system).solve(y, partial(_residual, system, y), rtol)
+            return (rim or Capacitance(system)).solve(y, partial(_residual, system, y), rtol)
         except np.linalg.LinAlgError:
             return Solution(None, False, 0)
 
