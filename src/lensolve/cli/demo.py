@@ -15,7 +15,7 @@ from ..io.results import to_json
 from .running import check_picture_name, save_report
 
 
-def _cells(size: int, rng: np.random.Generator) -> Array:
+def cells(size: int, rng: np.random.Generator) -> Array:
     """Photons from a few cells, each with a bright membrane and vesicles, on a faint glow."""
     y, x = np.indices((size, size)) / size
     scene = np.full((size, size), 20.0)
@@ -40,7 +40,7 @@ def run_demo(output: Path | None, overwrite: bool, as_json: bool) -> None:
     check_writable([output], overwrite)
 
     rng = np.random.default_rng(0)
-    scene = _cells(192, rng)
+    scene = cells(192, rng)
     psf = ls.psf.gaussian((2.2, 2.2))
     frame = np.s_[16:-16, 16:-16]  # the scene runs on past the frame, as real ones do
     blurred = ls.Convolution(psf, scene.shape).apply(scene)[frame]
