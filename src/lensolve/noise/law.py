@@ -258,7 +258,7 @@ class NoiseLaw(ABC):
             data, mean = xp.broadcast_arrays(data, mean)
         self.require(data.shape)
         dtype = np.float32 if single else np.float64
-        return xp.require(data, dtype, "CA"), xp.require(mean, dtype, ["C", "A"])
+        return xp.require(data, dtype, ["C", "A"]), xp.require(mean, dtype, ["C", "A"])
 
     def _measured(self, data: Array, mean: Array) -> tuple[Self, Array, Array, Array]:
         """The law, data and mean of the samples that are present, and where those are."""
