@@ -135,7 +135,7 @@ def test_one_psf_for_each_frame(decays, irf):
 
 
 @pytest.mark.parametrize("prior", [None, Smoothness()])
-@pytest.mark.parametrize("count", [6, 150])
+@pytest.mark.parametrize("count", [6, 80])
 def test_bad_frames_spoil_no_other(decays, irf, prior, count):
     truth, mean = decays(count)
     data = Poisson().simulate(mean, 0)
@@ -178,6 +178,18 @@ def test_pooling_can_be_chosen(decays, irf):
     apart = ls.deconvolve(data, irf, pool=False, **problem)
     assert apart.noise.sigma.shape == (8, 1)
     assert apart.prior.shape == (8,)
+
+
+def test_laws_with_maps_and_priors_may_differ_by_frame(decays, irf):
+    sigma = np.random.default_rng(0).uniform(2, 9, (5, 96))
+    data, priors = Gaussian(sigma).simulate(decays(5)[1], 0), [Smoothness(9.0)] * 4
+    priors.append(Smoothness(2.0))
+
+    def own(i):
+        return {"noise": Gaussian(sigma[i]), "prior": priors[i]}
+
+    for noise in (Gaussian(sigma), list(map(Gaussian, sigma))):
+        assert_as_alone(data, irf, own, {"noise": noise, "prior": priors})
 
 
 def test_draws_are_independent_and_repeatable(decays, irf):

@@ -1,5 +1,6 @@
 """Independent frames: how they are grouped, and which solver takes each."""
 
+from collections import defaultdict
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -39,14 +40,8 @@ def solve_batch(frames: Frames) -> Assembled:
 def _groups(frames: Frames) -> list[tuple[Frames, Array]]:
     """Sets of frames by number, each under whatever parameters its frames share."""
     request, everything = frames.request, np.arange(frames.count)
-    own = request.for_frames(...)
-    if "noise" in own or "prior" in own:
-        shared = [np.ravel(own[name]) for name in ("noise", "prior") if name in own]
-        keys = np.transpose([[id(part) for part in parts] for parts in shared])
-        groups = [np.flatnonzero((keys == key).all(axis=1)) for key in np.unique(keys, axis=0)]
-        first = (frames.frame(numbers[0]) for numbers in groups)
-        given = [frames.changed(noise=one.noise, prior=one.prior) for one in first]
-        return list(zip(given, groups, strict=True))
+    if own := {name: parts for name, parts in request.for_frames(...).items() if name != "psf"}:
+        return _given_groups(frames, own)
     if request.pool:
         if frames.optics is None:
             raise ValueError("frames with a PSF each cannot pool their spectra; leave pool out")
@@ -57,6 +52,19 @@ def _groups(frames: Frames) -> list[tuple[Frames, Array]]:
             for like in like_frames(frames)
         ]
     return [(frames, everything)]
+
+
+def _given_groups(frames: Frames, own: dict[str, Array]) -> list[tuple[Frames, Array]]:
+    """Frames that were given the very same law and prior go together, unless that has maps."""
+    groups = defaultdict(list)
+    for number, parts in enumerate(zip(*(parts.flat for parts in own.values()), strict=True)):
+        groups[tuple(map(id, parts))].append(number)
+    found = []
+    for numbers in groups.values():
+        group = frames.changed(**{name: parts.flat[numbers[0]] for name, parts in own.items()})
+        has_maps = group.request.arrays().keys() != frames.request.arrays().keys()
+        found.append((frames if has_maps else group, np.array(numbers)))
+    return found
 
 
 def _is_crowd(frames: Frames) -> bool:
@@ -76,7 +84,8 @@ def _may_be_strung(frames: Frames) -> bool:
         map(np.ndim, np.array(request.bounds, object, ndmin=1))
     )
     local = isinstance(request.prior, Hierarchical) and not np.ndim(request.prior.scale)
-    independent = getattr(request.noise, "covariance", None) is None
+    law = request.noise
+    independent = not isinstance(law, np.ndarray) and getattr(law, "covariance", None) is None
     return len(request.axes) == 1 and request.boundary == "open" and free and local and independent
 
 

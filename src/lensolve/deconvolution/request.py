@@ -58,9 +58,9 @@ class Request:
         for parts in np.broadcast(np.array(noise, object), np.array(prior, object)):
             check_parts(*parts)
         request = replace(request, noise=noise, prior=prior, psf=request._checked_psf())
-        return request.with_arrays(
-            {name: request._spread(name, array) for name, array in request.arrays().items()}
-        )
+        arrays = request.arrays()
+        spread = {name: request._spread(name, array) for name, array in arrays.items()}
+        return request.with_arrays({k: v for k, v in spread.items() if v is not arrays[k]})
 
     @property
     def lazy(self) -> bool:
