@@ -34,7 +34,8 @@ class Tiling:
     def __init__(self, request: Request) -> None:
         check_options(request.sharpness, request.rtol)
         self.request, self.shape = request, request.data.shape
-        self.threads = Cpu(request.workers).workers
+        #: How many tiles share the `room` at a time.
+        self.threads = 1 if request.lazy else Cpu(request.workers).workers
         self.overlap, self.core = [0] * len(self.shape), list(self.shape)
         self.entropy = Frames(request).entropy
         if not request.lazy:
