@@ -11,7 +11,7 @@ from lensolve.solvers.minimise import Stop, minimise
 from lensolve.solvers.multilevel import Multilevel
 from lensolve.solvers.pyramid import Pyramid
 
-SHAPES = [(37,), (1, 23), (14, 9), (6, 11, 7)]
+SHAPES = [(37,), (3, 40), (1, 23), (14, 9), (6, 11, 7)]
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])

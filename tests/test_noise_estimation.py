@@ -136,7 +136,7 @@ def test_tiny_flat_and_noiseless_data_get_a_usable_law(law):
         data.flat[0] = np.nan_to_num(data.flat[0])
         found = estimate(law, data, psf=np.ones(rng.integers(1, 5, data.ndim)))
         likelihood = found.observe(data)
-        assert np.isfinite(likelihood.misfit(likelihood.signal, np.empty(data.shape)))
+        assert np.isfinite(likelihood.misfit(likelihood.signal(), np.empty(data.shape)))
 
 
 def test_noiseless_data_get_a_small_deviation():

@@ -162,7 +162,7 @@ def test_residuals_are_standard_and_the_signal_unbiased(case):
     residuals = likelihood.residuals(case.mean / 4)
     assert abs(residuals.mean()) < 0.2
     assert residuals.std() == pytest.approx(1, abs=0.2)
-    assert np.mean(4 * likelihood.signal / case.mean) == pytest.approx(1, abs=0.05)
+    assert np.mean(4 * likelihood.signal() / case.mean) == pytest.approx(1, abs=0.05)
 
 
 def test_the_solvers_misfit_agrees_with_the_exact_one(case):
@@ -202,7 +202,7 @@ def test_masked_samples_do_not_matter(case):
     for junk in np.nan, -1e30, 5.0:
         likelihood = case.law.observe(np.where(valid, case.data, junk), valid)
         mean = np.where(valid, case.mean, junk if np.isfinite(junk) else 0)
-        results.append((*evaluate(likelihood, mean), likelihood.signal))
+        results.append((*evaluate(likelihood, mean), likelihood.signal()))
         assert not results[-1][1][~valid].any()
         assert not likelihood.weights(case.mean)[~valid].any()
         assert_array_equal(np.isnan(likelihood.residuals(case.mean)), ~valid)

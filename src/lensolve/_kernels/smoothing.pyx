@@ -35,12 +35,13 @@ cdef void blend_lines(
 
 
 cdef inline void gather_lines(
-    const Taps* taps, const real* weights, const real* x, real* out, int lines
+    const Taps* taps, const real* weights, const real* x, real* out,
+    int lines, Py_ssize_t start, Py_ssize_t stop,
 ) noexcept nogil:
     """Resample along lines that are contiguous."""
     cdef real[LINES] sums
     cdef Py_ssize_t i, k, line
-    for i in range(taps.outputs):
+    for i in range(start, stop):
         for line in range(lines):
             sums[line] = 0
         for k in range(i * taps.count, (i + 1) * taps.count):
@@ -50,17 +51,55 @@ cdef inline void gather_lines(
             out[line * taps.outputs + i] = sums[line]
 
 
+cdef void step_along(
+    const Taps* taps, const real* weights, const real* x, real* out
+) noexcept nogil:
+    """The same for a line that is exactly halved or doubled, whose taps repeat and so vectorise."""
+    cdef Py_ssize_t i, k, row = 4 * taps.count, coarse = min(taps.inputs, taps.outputs)
+    cdef real[8] w
+    cdef real first, second
+    for k in range(8):
+        w[k] = weights[row + k]
+    if taps.outputs == coarse:
+        for i in range(2, coarse - 2):
+            first = 0
+            for k in range(8):
+                first += w[k] * x[2 * i + k - 3]
+            out[i] = first
+    else:
+        for i in range(2, coarse - 2):
+            first = second = 0
+            for k in range(4):
+                first += w[k] * x[i + k - 1]
+                second += w[k + 4] * x[i + k - 1]
+            out[2 * i], out[2 * i + 1] = first, second
+    gather_lines(taps, weights, x, out, 1, 0, 4)
+    gather_lines(taps, weights, x, out, 1, taps.outputs - 4, taps.outputs)
+
+
+cdef bint repeats(const Taps* taps) noexcept nogil:
+    """Whether the table is that of cubic splines between a ring and one of half its length."""
+    cdef bint halves = taps.inputs == 2 * taps.outputs and taps.count == 8
+    cdef bint doubles = taps.outputs == 2 * taps.inputs and taps.count == 4
+    return (halves or doubles) and taps.outputs >= 16
+
+
 cdef void resample_all(
     const Taps* taps, const real* weights, const real* x, real* out,
     Py_ssize_t outer, Py_ssize_t inner, int threads,
 ) noexcept nogil:
     cdef Py_ssize_t line, job, start, runs = (inner + RUN - 1) // RUN
+    cdef Py_ssize_t n = taps.outputs
+    if inner == 1 and repeats(taps):
+        for line in prange(outer, num_threads=threads):
+            step_along(taps, weights, x + line * taps.inputs, out + line * n)
+        return
     if inner == 1:
         for job in prange(outer // LINES, num_threads=threads):
             line = job * LINES
-            gather_lines(taps, weights, x + line * taps.inputs, out + line * taps.outputs, LINES)
+            gather_lines(taps, weights, x + line * taps.inputs, out + line * n, LINES, 0, n)
         for line in range(outer - outer % LINES, outer):
-            gather_lines(taps, weights, x + line * taps.inputs, out + line * taps.outputs, 1)
+            gather_lines(taps, weights, x + line * taps.inputs, out + line * n, 1, 0, n)
         return
     for job in prange(outer * taps.outputs * runs, num_threads=threads):
         line = job // runs
@@ -73,7 +112,7 @@ cdef void resample_all(
 
 
 def resample(x, int axis, const int[:, ::1] index, weights, out, int workers):
-    """out[..., i, ...] = sum(weights[i, k] * x[..., index[i, k], ...]), over an even count of k."""
+    """out[..., i, ...] = sum(weights[i, k] * x[..., index[i, k], ...]), for a pyramid's table."""
     cdef Samples source = samples(x, False), target = source
     cdef Taps taps = Taps(&index[0, 0], index.shape[1], x.shape[axis], index.shape[0])
     cdef Py_ssize_t k, inner = 1

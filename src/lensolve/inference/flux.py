@@ -63,7 +63,7 @@ class Lift:
             return 0.0
         model, pyramid = self.model, self.model.pyramid
         assert model.lens is not None
-        missing = (model.likelihood.signal.reshape(data.mean.shape) - data.mean) * model.measured
+        missing = (model.likelihood.signal().reshape(data.mean.shape) - data.mean) * model.measured
         given = pyramid.to_level(self.values * abs(x), self.level) * self.photon
         wanted = pyramid.to_level(model.lens.spread(missing), self.level)
         factor = (1 + wanted / (given + 1e-30)).clip(0.3, 3)

@@ -122,7 +122,7 @@ def starting_point(model: Model, penalty: Penalty | None = None) -> Array:
     if model.lens is not None:
         return model.first_guess()
     # Weighted least squares on the rough readings, with a Gaussian for the prior.
-    readings = model.likelihood.signal.reshape(forward.shape)
+    readings = model.likelihood.signal().reshape(forward.shape)
     data = Information(model, x, readings)
     slopes = model.likelihood.precision(readings, readings - forward.mean(x))
     target = forward.pull_back(data.jacobian, slopes)

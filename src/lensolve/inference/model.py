@@ -90,7 +90,7 @@ class Model:
     def signal(self) -> Array:
         """A rough reading of f(x) from the data, and how far each sample of it can be trusted."""
         forward = self.forward
-        signal = self.likelihood.signal.reshape(forward.shape)
+        signal = self.likelihood.signal().reshape(forward.shape)
         signal = self.likelihood.law.despiked(signal, self.likelihood.unit)
         trust = self.likelihood.valid.reshape(forward.shape).astype(self.grid.dtype)
         if self.likelihood.law.quadratic:  # then a sample's weight does not depend on its value

@@ -157,7 +157,7 @@ def _model(setting: Setting, law: NoiseLaw) -> Model:
     if blurred and setting.data.dtype == np.float32:
         with np.errstate(over="ignore", invalid="ignore"):
             model = setting.model(law, np.float32)
-            if 1e-20 < float(model.likelihood.weights(model.likelihood.signal).max()) < _LOUDEST:
+            if 1e-20 < float(model.likelihood.weights(model.likelihood.signal()).max()) < _LOUDEST:
                 return model
     return setting.model(law, np.float64)
 

@@ -41,7 +41,7 @@ class Lens:
 
     def spread(self, values: Array) -> Array:
         """At each unknown, the mean of `values` by how much each datum sees of it; 0 if none."""
-        return self._squared.apply_adjoint(values.reshape(self.blur.range_shape))
+        return self._squared().apply_adjoint(values.reshape(self.blur.range_shape))
 
     @cached_property
     def pyramid(self) -> Pyramid:
@@ -51,8 +51,8 @@ class Lens:
     def averages(self) -> list[float]:
         return self.pyramid.averages(self.power(self.blur.domain_shape))
 
-    @cached_property
     def _squared(self) -> Convolution:
+        """Made anew each time, which is seldom, so that its spectrum takes no memory between."""
         blur = self.blur
         squares = (blur.weights / abs(blur.weights).max()) ** 2
         squares /= squares.sum()

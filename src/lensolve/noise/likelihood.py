@@ -73,18 +73,22 @@ class Likelihood:
         kept, readings = law.at(self._valid), data[self._valid].astype(np.float64)
         kept.check_solvable(readings)
         self.positive = law.positive or (not law.quadratic and kept.is_positive(readings))
-        rough = kept.signal(readings)
-        signal = np.full(data.shape, rough.mean() / unit, self.dtype)
-        signal[self._valid] = rough / unit
-        #: A rough unbiased reading of the mean; the average of the rest at masked samples.
-        self.signal = xp.asarray(signal)
 
         self._floor: Array = None
         self._least: Array = None
         self._kernel_floor = 0.0
         if self.positive:
-            self._set_floors(rough, kept.photon())
+            self._set_floors(kept.signal(readings), kept.photon())
         self._form = self._masked_form(kept.kernel_form(readings, self.unit))
+
+    def signal(self) -> Array:
+        """A rough unbiased reading of the mean; the average of the rest at masked samples."""
+        valid: Any = ... if self._everywhere else self._valid
+        law = self.law if self._everywhere else self.law.at(valid)
+        rough = law.signal(self._data[valid].astype(np.float64)) / self.unit
+        signal = np.full(self._data.shape, rough.mean(), self.dtype)
+        signal[valid] = rough
+        return self.device.xp.asarray(signal)
 
     def misfit(self, mean: Array, gradient: Array) -> float:
         """The negative log-likelihood up to a constant; its gradient is written in place.

@@ -61,7 +61,6 @@ def minimise(
     search = _Search(objective, x, bounds, device)
     progress = _Progress(stop, device)
     metric, rebuild = metric_at(x), 12
-    del x
     for iteration in range(stop.max_iterations):
         if iteration == rebuild:
             del metric  # frees its arrays before the next one's are made
@@ -161,7 +160,8 @@ class _Search:
             return None
         change = device.axpby(1.0, gradient, -1.0, self.gradient)
         self._on_free(change)
-        self.x, self.gradient, self.value = x, gradient, value
+        device.axpby(1.0, x, 0.0, self.x)  # the caller holds on to its array in any case
+        self.gradient, self.value = gradient, value
         self._find_free()
         best = before / (before - after) if after > before else inf
         self.scale *= sqrt(min(max(length * best, 0.1), 4.0))
