@@ -1,9 +1,12 @@
 """Single calls of the compiled kernels, through their public operators and laws."""
 
+from time import process_time
+
 import numpy as np
 
 import lensolve as ls
 
+timer = process_time  # steadier than the wall clock on a busy machine
 DTYPES = ["float32", "float64"]
 
 

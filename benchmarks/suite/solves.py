@@ -1,10 +1,13 @@
 """Whole solves, set-up included: their time, peak memory and iteration counts."""
 
 import tracemalloc
+from time import process_time
 
 import lensolve as ls
 
 from .inputs import observation
+
+timer = process_time  # steadier than the wall clock on a busy machine
 
 
 class _Solve:
