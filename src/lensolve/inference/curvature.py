@@ -20,7 +20,8 @@ from .symbols import LocalSpectrum, Symbol, prior_symbol
 
 #: Multiply-adds that a factor may cost: when it is needed once, and when again and again.
 AFFORDABLE, CHEAP = 4e10, 2e9
-_DEEP_NOTCH = 15.0  # the ratio of curvatures at which an FFT in each iteration pays
+#: The ratios of curvatures from which an FFT, or two stencils, in each iteration pay.
+_DEEP_NOTCH, _SOFT_RIPPLES = 15.0, 8.0
 
 
 class Curvature:
@@ -105,7 +106,24 @@ class Curvature:
         terms = [(symbol.weight, symbol.averages) for symbol in self.symbols]
         if self.barrier is not None:
             terms.append((self.barrier, [1.0] * len(terms[0][1])))
-        return Multilevel(self.model.pyramid, terms, self._notches())
+        return Multilevel(self.model.pyramid, terms, self._notches(), self._ripples())
+
+    def _ripples(self) -> Array:
+        """Where the prior is weak, fine ripples are far softer than single samples."""
+        if self.model.lens is None or self.prior.weight is None or not self.prior.weight.ndim:
+            return None
+        torus = self.model.torus
+        stencil = self.grid.laplacian().spectrum(torus) ** 2
+        means = [float((stencil * symbol.spectrum(torus)).mean()) for symbol in self.symbols]
+        pairs = list(zip(self.symbols, means, strict=True))
+        some = (slice(None, None, 3),) * len(torus)
+        single = sum(symbol.weight[some] * symbol.averages[0] for symbol in self.symbols)
+        if not (single > _SOFT_RIPPLES * sum(s.weight[some] * mean for s, mean in pairs)).any():
+            return None
+        curvature = sum(symbol.weight * mean for symbol, mean in pairs)
+        return self.model.pyramid.smooth(
+            curvature + (0 if self.barrier is None else self.barrier), 1
+        )
 
     def _notches(self) -> Notches | None:
         """What a blur with zeros in its spectrum needs, at the typical ratio of prior to data."""

@@ -24,7 +24,8 @@ class Multilevel:
     level adds only the softness that finer ones lack. Because splines are local, this stays
     sound at rims, masks and bounds, where an inverse taken by FFT overshoots.
 
-    `terms` pairs each weight map with the `Pyramid.averages` of its spectrum.
+    `terms` pairs each weight map with the `Pyramid.averages` of its spectrum. `ripples` is the
+    curvature of a Laplacian stencil at each sample, for where that is softer than any spline.
     """
 
     def __init__(
@@ -32,7 +33,9 @@ class Multilevel:
         pyramid: Pyramid,
         terms: Sequence[tuple[Array, Sequence[float]]],
         notches: Notches | None = None,
+        ripples: Array = None,
     ) -> None:
+        self.ripples = ripples
         self.pyramid, self.device, self.notches = pyramid, pyramid.device, notches
         self._curvatures = []
         weights = [weight for weight, _ in terms]
@@ -59,6 +62,10 @@ class Multilevel:
             finer = 1 / pyramid.coarsen(1 / softest, level)
             softest = (1 / (curvature if held is None else curvature + held)).clip(finer, None)
             self._scales.append(_COARSE_GAIN * (softest - finer))
+        self._ripple_scale: Array = None
+        if self.ripples is not None:
+            stiffness = 0 if free is None else pyramid.smooth(~free / self._softness, 1)
+            self._ripple_scale = (1 / (self.ripples + stiffness) - self._softness).clip(0, None)
         self._reach = None if self.notches is None else self.notches.reach
         if self._reach is not None and free is not None:
             room = pyramid.to_level(free.astype(softest.dtype), 2)
@@ -71,6 +78,9 @@ class Multilevel:
         if self._reach is not None:
             waves = self.device.filter(v * self._reach, self._respond, v.shape, v.shape)
             waves *= self._reach
+        if self._ripple_scale is not None:
+            ripples = self._stencil(self._ripple_scale * self._stencil(v))
+            waves = ripples if waves is None else waves + ripples
         levels = [v]
         for level in range(len(self._scales)):
             levels.append(self.pyramid.coarsen(levels[-1], level))
@@ -83,6 +93,9 @@ class Multilevel:
         for level, (fine, coarse) in reversed(list(enumerate(pairwise(levels)))):
             fine += self.pyramid.refine(coarse, level)
         return out
+
+    def _stencil(self, v: Array) -> Array:
+        return self.device.laplacian(v, v.shape, "periodic", self.device.xp.empty_like(v))
 
     def _respond(self, transform: Array) -> None:
         assert self.notches is not None
