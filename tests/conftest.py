@@ -11,9 +11,9 @@ def target(request):
     dispatch.select(previous)
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def cluster():
-    """Two worker processes on the loopback interface."""
+    """Two worker processes on loopback, stopped early so as not to upset tests of memory."""
     distributed = pytest.importorskip("distributed")
     with distributed.LocalCluster(
         n_workers=2,

@@ -145,7 +145,12 @@ def test_cg_admits_what_float32_cannot_reach():
     b = H @ np.ones(30, np.float32)
     assert not cg(lambda x, out: H @ x, b).converged
     assert not cg(lambda x, out: -x, b).converged
-    precise = cg(lambda x, out: H @ x, b, residual=lambda x: (b - H @ x.astype(float)).astype("f"))
+    precise = cg(
+        lambda x, out: H @ x,
+        b,
+        max_iterations=5000,  # it needs about the default limit, more or less as rounding falls
+        residual=lambda x: (b - H @ x.astype(float)).astype("f"),
+    )
     assert precise.converged
     assert error(precise.x, np.linalg.solve(H.astype(float), b)) < 1e-4
 
