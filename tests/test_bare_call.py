@@ -7,6 +7,7 @@ from numpy.testing import assert_allclose
 from scipy import ndimage, signal
 
 import lensolve as ls
+import lensolve.deconvolution
 from lensolve.operators import BOUNDARIES, as_operator
 from lensolve.priors import Grid, Hierarchical
 
@@ -111,3 +112,49 @@ def test_a_psf_turned_half_round_is_named():
     right, turned = (ls.deconvolve(counts, k, origin="center") for k in (streak, np.flip(streak)))
     assert "half round" in turned.summary()
     assert "half round" not in right.summary()
+
+
+@pytest.mark.parametrize("reading", [0, 4000, 60_000])
+def test_a_hot_or_dead_pixel_is_left_out_and_reported(reading):
+    counts, _ = observe(4 * scene("blocks", 62))
+    counts[10, 30] = reading
+    result = ls.deconvolve(counts, PSF)
+    assert result.record()["data"]["outliers"] == 1
+    assert "lone spikes" in result.summary()
+    counts[10, 30] = np.nan
+    assert_allclose(result.estimate, ls.deconvolve(counts, PSF).estimate, rtol=1e-3)
+
+
+@pytest.mark.parametrize("psf", [PSF, ls.psf.gaussian((0.7, 0.7)), np.ones((3, 3)) / 9])
+def test_stars_are_not_taken_for_hot_pixels(psf):
+    counts, _ = observe(30 * scene("stars"), psf)
+    assert lensolve.deconvolution.inspect(counts, psf).record()["data"]["outliers"] == 0
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_true_zeros_at_the_ends_of_a_record_are_kept(seed):
+    truth, response = 100.0 * (abs(np.arange(300) - 150) < 50), ls.psf.gaussian([1.0])
+    counts = np.random.default_rng(seed).poisson(np.convolve(truth, response, "same"))
+    assert_allclose(ls.deconvolve(counts, response).estimate.sum(), counts.sum(), rtol=0.01)
+
+
+def test_stars_on_a_cameras_pedestal_keep_their_spectrum():
+    counts, _ = observe(scene("stars", 80))
+    readings = counts + np.random.default_rng(2).normal(100, 2, counts.shape)
+    result = ls.deconvolve(readings, PSF)
+    assert np.ndim(result.noise.sigma) == 2
+    assert_allclose(result.prior.deviations, ls.deconvolve(counts, PSF).prior.deviations, rtol=0.05)
+
+
+@pytest.mark.parametrize("psf", [np.ones((1, 1)), np.ones((3, 3)) / 9])
+def test_a_noise_free_impulse_is_not_read_as_a_few_photons(psf):
+    truth = np.zeros((32, 32))
+    truth[10, 12], truth[20, 7] = 900, 0 if psf.size > 1 else 2467
+    estimate = ls.deconvolve(ndimage.convolve(truth, psf), psf).estimate
+    assert_allclose(estimate, truth, atol=0.02 * truth.max())
+
+
+def test_interlaced_rows_still_show_their_noise():
+    counts, _ = observe(scene("blocks", 70))
+    counts[::2] = np.nan
+    assert ls.deconvolve(counts, PSF).noise == ls.noise.Poisson()

@@ -20,6 +20,7 @@ from ..noise import NoiseLaw
 from ..operators import Convolution
 from ..priors import Hierarchical
 from .orientation import seems_turned
+from .outliers import without_outliers
 from .psf_checks import PreparedPsf, prepare_psf
 from .request import Request
 
@@ -72,6 +73,8 @@ def plan_frame(request: Request, optics: Optics | None = None) -> Plan:
     optics = optics or Optics.of(request)
     setting = setting_of(request, optics)
     law = first_law(setting, request.noise)
+    if request.prior is None or isinstance(request.prior, Hierarchical):
+        setting = replace(setting, data=without_outliers(setting.data, optics.psf.weights, law))
     data = setting.data
     if is_automatic(request.bounds) and goes_negative(
         law, data.values, data.valid, setting.background, data.values.ndim
@@ -110,7 +113,9 @@ def goes_negative(law: NoiseLaw, values: Array, valid: Array, background: Any, n
     means = uniform_filter(deviations, width, mode="constant", axes=axes) * prod(width) ** 0.5
     overall = deviations.sum(axes) / prod(shape) ** 0.5
     lowest = np.minimum(np.minimum(deviations, means).min(axes), overall)
-    return lowest < -np.sqrt(2 * np.log(prod(shape))) - 1.5
+    limit = np.sqrt(2 * np.log(prod(shape))) + 1.5
+    # Beside a bright peak, a slight dip is more likely an error in the sky that was taken off.
+    return lowest < -np.clip(0.02 * means.max(axes), limit, 4 * limit)
 
 
 def _diagnosed(

@@ -25,7 +25,8 @@ def assess_fit(posterior: Posterior, residuals: Array, widening: float) -> dict[
             f"the noise was taken as {widening:.3g} times what the data's fine detail shows, to "
             "cover what could not be fitted: the PSF is probably wrong"
         )
-    if chi_square < 0.25 - 3 * error and count > 100 and chi_square > 1e-6:
+    # Where no counts are expected none scatter, so only additive noise can be judged too large.
+    if not model.likelihood.positive and count > 100 and 1e-6 < chi_square < 0.25 - 3 * error:
         fit["problems"].append("the residuals are far smaller than the noise, which is overstated")
     if chi_square > 1.25 + 3 * min(error, chi_square / 6):
         fit["problems"].append(

@@ -148,9 +148,10 @@ def _evened(model: Model, x: Array, unit: float) -> tuple[Array, float]:
     data = Information(model, x)
     variance = 1 / data.typical_weight()
     if trust.min() < trust.max():
-        # Poor samples are drawn toward the smooth guess until they are no noisier than good ones.
+        # Poor samples are drawn toward the smooth guess, so that their noise does not dominate.
         smooth = model.lens.blur.apply(x).reshape(signal.shape)
-        kept = (trust / float(device.xp.median(trust[trust > 0]))).clip(0, 1)
+        kept = (10 * trust / float(device.xp.median(trust[trust > 0]))).clip(0, 1)
+        kept[(signal - smooth) ** 2 * data.weights > 25] = 1  # unless it stands far above its noise
         noisy = (kept * kept / data.weights.clip(1e-30, None))[model.measured]
         variance = float(noisy.sum(dtype=float)) / kept.size
         signal = (smooth + kept * (signal - smooth)).reshape(model.lens.blur.range_shape)

@@ -21,6 +21,8 @@ class PreparedData:
     saturation: Any
     #: How many samples at the start and at the end of a 1-D record were left out as dead.
     dead_ends: tuple[int, int]
+    #: How many were left out as hot or dead pixels.
+    outliers: int = 0
 
     @property
     def dtype(self) -> np.dtype:
@@ -39,6 +41,7 @@ class PreparedData:
             "shape": list(self.values.shape),
             "masked": int(self.valid.size - np.count_nonzero(self.valid)),
             "dead_ends": list(self.dead_ends),
+            "outliers": self.outliers,
             "saturation": None if self.saturation is None else float(np.min(level)),
             "saturated": int(np.count_nonzero(self.valid & (self.values >= level))),
         }
@@ -135,10 +138,10 @@ def dead_ends(record: Array, valid: Array) -> tuple[int, int]:
     size /= size.max()
     edges = size[: 2 * _NEIGHBOURS], size[::-1][: 2 * _NEIGHBOURS]
     abrupt = [_ends_abruptly(edge, run) for edge, run in zip(edges, runs, strict=True)]
-    # A lone jump to the record's full height may be the signal's own onset.
+    # A jump to the record's full height may be the signal's own onset.
     height = uniform_filter1d(size, _NEIGHBOURS).max()
     start, end = (
-        run if found and (all(abrupt) or edge.mean() < height / 2) else 0
+        run if found and edge.mean() < height / 2 else 0
         for run, found, edge in zip(runs, abrupt, edges, strict=True)
     )
     return start, end
@@ -146,7 +149,9 @@ def dead_ends(record: Array, valid: Array) -> tuple[int, int]:
 
 def _ends_abruptly(edge: Array, run: int) -> bool:
     near, far = edge.reshape(2, -1).mean(axis=1)
-    level = far / 2 < near < 2 * far and edge[:3].mean() > 0.3 * near
+    # A true edge is blurred, so its first readings fall short of the level by more than the noise.
+    ramp = near - edge[:2].mean() > 2.5 * edge[4:].std()
+    level = far / 2 < near < 2 * far and edge[:3].mean() > 0.3 * near and not ramp
     noisy = np.count_nonzero(np.diff(np.sign(np.diff(edge)))) > edge.size / 4
     chance_of_zero = (np.count_nonzero(edge == 0) + 1) / (edge.size + 1)
     return bool(level and noisy and chance_of_zero < 0.25 and chance_of_zero**run < 1e-6)

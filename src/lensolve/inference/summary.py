@@ -41,6 +41,8 @@ def _data(record: Record) -> str:
         parts.append(
             "of which {} at the start and {} at the end are dead".format(*data["dead_ends"])
         )
+    if data.get("outliers"):
+        parts.append(f"of which {data['outliers']} are lone spikes that the PSF cannot give")
     if data["saturated"]:
         parts.append(f"{data['saturated']} saturated at {data['saturation']:.6g}")
     return ", ".join(parts)
@@ -52,7 +54,7 @@ def _psf(record: Record) -> str:
         _shape(psf["shape"]),
         f"sum {psf['sum']:.6g}, scaled to 1",
         f"origin {_text(psf['origin'])}",
-        f"core offset {_text(psf['core_offset'])}",
+        f"core offset from its centre {_text(psf['core_offset'])}",
         f"pedestal {psf['pedestal']:.4g} removed" if psf["pedestal"] else "no pedestal",
     ]
     if psf["negative_share"]:

@@ -57,6 +57,8 @@ def estimate(
 
     scatter = measure(data, valid, psf)
     step = lattice_step(readings)
+    if step and _are_drawn_shapes(data, valid, readings):
+        return Poisson(1 / (_FAINTEST * float(readings.max())))
     if step and readings.min() >= 0 and _vary_as_counts(scatter, step / scatter.unit):
         return Poisson(1 / step)
 
@@ -71,6 +73,8 @@ def estimate(
         rounding = step / np.sqrt(12) if np.ptp(readings.astype(float)) > 16 * step else 0
         return Gaussian(max(np.sqrt(constant) * scatter.unit, rounding))
 
+    if step and _are_islands(data, valid, readings):
+        return Poisson(1 / step)
     signal = np.maximum(scatter.level, 0)
     photon, base = scatter.line()
     raised = slope * scatter.darkest > dark + 2 * slope * np.sqrt(dark + scatter.floor)
@@ -110,7 +114,9 @@ def lattice_step(readings: Array) -> float:
             np.abs(multiples - np.rint(multiples)) < 1e-3 + 2e-7 * np.abs(multiples).clip(0, 1e6)
         ):
             return float(step)
-    return 0.0
+    # A few scattered values need not come within three steps of each other.
+    whole = np.abs(values).max() < 2**24 and np.array_equal(values, np.rint(values))
+    return float(np.gcd.reduce(values.astype(int))) if whole else 0.0
 
 
 def widened(law: NoiseLaw, factor: float) -> NoiseLaw:
@@ -149,6 +155,15 @@ def _are_islands(data: Array, valid: Array, readings: Array) -> bool:
     lit = valid & (data > 0)
     reach = [1 if n == 1 else 17 if data.ndim == 1 else 9 for n in data.shape]
     return bool(np.mean(minimum_filter(lit | ~valid, reach)[lit]) < 0.25)
+
+
+def _are_drawn_shapes(data: Array, valid: Array, readings: Array) -> bool:
+    """Whether the data are islands of a few levels, without the stray photons that counts have."""
+    if not _are_islands(data, valid, readings) or np.unique(readings).size > 5:
+        return False
+    lit = valid & (data > 0)
+    company = uniform_filter(lit, 3, np.float32, mode="constant")[lit] * 3**data.ndim
+    return bool(company.min() > 1.5)
 
 
 def _differs(scatter: Scatter, better: Array, worse: Array) -> bool:

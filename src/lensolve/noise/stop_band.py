@@ -81,8 +81,13 @@ def _patches(data: Array, valid: Array, blurred_axes: int) -> tuple[Array, Shape
     frames, grid = data.shape[: data.ndim - blurred_axes], data.shape[data.ndim - blurred_axes :]
     count = np.count_nonzero(valid)
     tries = _MOST_PATCHES * (1 if count == valid.size else 8)
-    for side in (*_SIDES.get(sum(n > 1 for n in grid), (2,)), 1):
-        shape = (1,) * len(frames) + tuple(min(side, n, max(n // 4, 3)) for n in grid)
+    cubes = [(side,) * len(grid) for side in _SIDES.get(sum(n > 1 for n in grid), (2,))]
+    lines = [1 + 7 * axis for axis in np.eye(len(grid), dtype=int)]  # between masked rows
+    for sides in (*cubes, *lines, (1,) * len(grid)):
+        side = max(sides)
+        shape = (1,) * len(frames) + tuple(
+            int(min(s, n, max(n // 4, 3))) for s, n in zip(sides, grid, strict=True)
+        )
         places = np.array(data.shape) - shape + 1
         total = int(places.prod())
         # Multiples of the golden ratio spread evenly, and line up with no row length.

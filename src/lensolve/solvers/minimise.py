@@ -16,6 +16,7 @@ from .convergence import Solution
 Objective = Callable[[Array, Array], float]
 
 _BACKTRACKS = 6
+_MARGIN = 0.7  # for the error in estimating the error
 _RESTARTS = 6
 _HOLD_EVERY = 3  # iterations between tellings of which samples are at a bound
 _SMALL = 50_000  # unknowns up to which a long memory costs nothing that matters
@@ -203,7 +204,7 @@ class _Progress:
         return self._norm(step) <= 0.1 * self._allowed(x)
 
     def _allowed(self, x: Array) -> float:
-        return self.stop.rtol * variation(x[self.stop.frame], self.device)
+        return _MARGIN * self.stop.rtol * variation(x[self.stop.frame], self.device)
 
     def _norm(self, x: Array) -> float:
         inside = self.device.xp.ascontiguousarray(x[self.stop.frame])
