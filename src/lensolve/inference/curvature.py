@@ -117,7 +117,7 @@ class Curvature:
         means = [float((stencil * symbol.spectrum(torus)).mean()) for symbol in self.symbols]
         pairs = list(zip(self.symbols, means, strict=True))
         some = (slice(None, None, 3),) * len(torus)
-        single = sum(symbol.weight[some] * symbol.averages[0] for symbol in self.symbols)
+        single: Array = sum(symbol.weight[some] * symbol.averages[0] for symbol in self.symbols)
         if not (single > _SOFT_RIPPLES * sum(s.weight[some] * mean for s, mean in pairs)).any():
             return None
         curvature = sum(symbol.weight * mean for symbol, mean in pairs)
