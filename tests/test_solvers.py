@@ -217,3 +217,18 @@ def test_rim_correction_keeps_iterations_and_memory_low(shape, taps, most):
 def test_bad_input_names_its_cause(changes, cause):
     with pytest.raises((ValueError, TypeError), match=cause):
         tikhonov(**{"A": np.eye(2), "y": [1, 2], "delta": 1, **changes})
+
+
+def test_float32_goes_on_past_its_rounding_floor_in_an_open_gap():
+    # The unseen corners hold so little of the energy that the floor is met before they are right.
+    line = np.exp(-(np.arange(-7, 8) ** 2) / 8)
+    weights = np.outer(line, line) / line.sum() ** 2
+    y = np.random.default_rng(0).normal(np.linspace(0.2, 1, 1024), 0.01, (1024, 1024))
+
+    def solve(dtype, **options):
+        A = Convolution(weights.astype(dtype), y.shape, "open")
+        L = Laplacian(A.domain_shape, "open", dtype)
+        return tikhonov(A, y.astype(dtype), 0.3, L, **options).x
+
+    exact = solve(np.float64, rtol=1e-7)
+    assert np.linalg.norm(solve(np.float32) - exact) < 1e-4 * np.linalg.norm(exact)

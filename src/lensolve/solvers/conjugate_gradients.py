@@ -53,7 +53,7 @@ def cg(
                 return Solution(x, moved <= tolerance, iteration.count)
         drift, r = r, residual(x)
         drift -= r
-        if iteration.error_from(drift) <= tolerance / 2:
+        if iteration.error_from(drift if iteration.within else r) <= tolerance / 2:
             return Solution(x, True, iteration.count)
         before = device.axpby(1, x, 0, drift)
     return Solution(x, False, iteration.count)
@@ -66,6 +66,8 @@ class _Iteration:
         self.apply, self.precondition, self.device = apply, precondition, device
         self.rtol, self.limit, self.count = rtol, limit, 0
         self.error = ErrorEstimate()
+        #: Whether the last run met the tolerance, rather than the limit of its precision.
+        self.within = False
 
     def norm(self, x: Array) -> float:
         return sqrt(self.device.dot(x, x))
@@ -96,8 +98,8 @@ class _Iteration:
             z = self.precondition(r, work)
             previous, energy = energy, device.dot(r, z)
             beta = energy / previous
-            within = self.error.within(self.rtol * self.norm(x), alpha, beta, self.norm(z))
-            if within or abs(energy) <= rounding:
+            self.within = self.error.within(self.rtol * self.norm(x), alpha, beta, self.norm(z))
+            if self.within or abs(energy) <= rounding:
                 return True
             device.axpby(1, z, beta, direction)
         return False
