@@ -1,6 +1,6 @@
 """The bare call, all tuning included, beside Richardson-Lucy with its default number of steps.
 
-scikit-image takes 50 steps and DIPlib 30. The last columns give the cost of a `std` map.
+scikit-image takes 50 steps, and DIPlib 30 on its padded grid. The last columns give the cost of a `std` map.
 """
 
 import time
@@ -35,7 +35,6 @@ def inputs(quick):
             "photograph",
             *observed(np.pad(photograph(), 287, "reflect"), "disk", 1000, np.float32),
         )
-        yield "spiral", *observed(report["spiral"](rng, 2068), "moffat", 300, np.float32)
 
 
 def table(quick):

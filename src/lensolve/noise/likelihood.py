@@ -212,7 +212,7 @@ class Likelihood:
             # Rounding in a blur leaves noise in proportion to the peak, which must stay below.
             rounding = float(np.finfo(self.dtype).eps * counts.max()) / 2
             self._kernel_floor = max(1e-5 * typical, rounding)
-            self._least_count = max(0.25 * typical, self._kernel_floor)
+            self._least_count = max(min(0.25 * typical, 0.05), self._kernel_floor)
             photon = self.law.photon()
             self._floor = np.broadcast_to(self._kernel_floor * photon, self._data.shape)
             self._least = np.broadcast_to(self._least_count * photon, self._data.shape)

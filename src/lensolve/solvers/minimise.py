@@ -224,5 +224,7 @@ def _remainder(terms: list[float]) -> float:
     if len(terms) < 2 * window:
         return inf
     earlier, latest = sum(terms[-2 * window : -window]), sum(terms[-window:])
-    ratio = min(max(latest / earlier, 0.6), 0.9) if earlier else 0.9
+    # A quick fall over the first few steps may hide a slow tail.
+    least = max(0.3, 1.05 - 0.15 * window)
+    ratio = min(max(latest / earlier, least), 0.9) if earlier else 0.9
     return latest * ratio / (1 - ratio)
