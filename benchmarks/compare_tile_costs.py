@@ -42,7 +42,7 @@ def table(quick):
         peak = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
         yield f"{size}²", name, duration(solving), duration(errors), f"{peak / 1e6:.0f} MB"
-    size = 2048 if quick else 16384
+    size = 2048 if quick else 4096
     for workers in (1, 2):
         seconds, peak = zarr_to_zarr(size, workers)
         yield f"{size}² Zarr to Zarr on {workers} cores: {duration(seconds)}, {peak / 1e9:.2f} GB."
