@@ -1,6 +1,7 @@
 """The bare call, all tuning included, beside Richardson-Lucy with its default number of steps.
 
-scikit-image takes 50 steps, and DIPlib 30 on its padded grid. The last columns give the cost of a `std` map.
+scikit-image takes 50 steps, and DIPlib 30 on its padded grid. The last columns give the
+cost of a `std` map.
 """
 
 import time

@@ -11,7 +11,7 @@ import pytest
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 BLOCK = re.compile(r"^```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
-NEEDS_HARDWARE = re.compile(r"^# Needs a (GPU|cluster)|^import cupy", re.MULTILINE)
+NEEDS_HARDWARE = re.compile(r"^# Needs a cluster", re.MULTILINE)
 
 
 def script_of(page):

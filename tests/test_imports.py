@@ -6,7 +6,7 @@ import sys
 import numpy as np
 import pytest
 
-EXTRAS = {"arviz", "astropy", "cupy", "dask", "distributed", "pylops", "zarr"}
+EXTRAS = {"arviz", "astropy", "dask", "distributed", "pylops", "zarr"}
 SLOW = {"matplotlib", "imageio", "tifffile", "scipy.stats", "scipy.signal", "scipy.interpolate"}
 COMMAND = "from lensolve.cli import main; main()"
 

@@ -2,6 +2,6 @@
 
 from typing import Any, TypeAlias
 
-#: A NumPy array, or its CuPy counterpart on a GPU.
+#: An array of whichever device holds it; see `_kernels.device_of`.
 Array: TypeAlias = Any
 Shape: TypeAlias = tuple[int, ...]

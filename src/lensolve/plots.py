@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, NullLocator
 
 from ._typing import Array
-from .io.dataset import Axis, Dataset, Restoration, blurred_axes, layout_of, on_host
+from .io.dataset import Axis, Dataset, Restoration, blurred_axes, layout_of
 
 _MOST_FRAMES = {1: 4, 2: 5, 3: 1}
 _COLOURS = {"data": "magma", "estimate": "magma", "std": "cividis", "residuals": "RdBu_r"}
@@ -26,13 +26,13 @@ def report(result: Restoration, source: Dataset | None = None, with_std: bool = 
     """
     layout = layout_of(result, source)
     layers = {"estimate": layout.values}
-    layers |= {name: on_host(getattr(result, name)) for name in ("data", "fitted", "residuals")}
+    layers |= {name: np.asarray(getattr(result, name)) for name in ("data", "fitted", "residuals")}
     axes = sorted(blurred_axes(result))[-3:]
     is_grid = layers["data"].shape == layout.values.shape
     if with_std and is_grid and len(axes) > 1:
-        layers["std"] = on_host(result.std)
+        layers["std"] = np.asarray(result.std)
     elif with_std:
-        layers["low"], layers["high"] = map(on_host, result.interval(0.95))
+        layers["low"], layers["high"] = map(np.asarray, result.interval(0.95))
 
     title = [layout.path.name] if layout.path else []
     if not is_grid:  # a general forward map: the data and the unknowns share no axes

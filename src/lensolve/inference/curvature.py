@@ -14,14 +14,13 @@ from ..solvers import BandedCholesky, Solution, SpectralPreconditioner, cg
 from ..solvers.banded import band_layout
 from ..solvers.convergence import Product
 from ..solvers.dense import DenseCholesky
-from ..solvers.multilevel import Multilevel, Notches
+from ..solvers.multilevel import Multilevel
 from .model import Information
+from .preconditioning import multilevel
 from .symbols import LocalSpectrum, Symbol, prior_symbol
 
 #: Multiply-adds that a factor may cost: when it is needed once, and when again and again.
 AFFORDABLE, CHEAP = 4e10, 2e9
-#: The ratios of curvatures from which an FFT, or two stencils, in each iteration pay.
-_DEEP_NOTCH, _SOFT_RIPPLES = 15.0, 8.0
 
 
 class Curvature:
@@ -103,51 +102,7 @@ class Curvature:
         return sum(parts) + (0 if self.barrier is None else self.barrier)
 
     def multilevel(self) -> Multilevel:
-        terms = [(symbol.weight, symbol.averages) for symbol in self.symbols]
-        if self.barrier is not None:
-            terms.append((self.barrier, [1.0] * len(terms[0][1])))
-        return Multilevel(self.model.pyramid, terms, self._notches(), self._ripples())
-
-    def _ripples(self) -> Array:
-        """Where the prior is weak, fine ripples are far softer than single samples."""
-        if self.model.lens is None or self.prior.weight is None or not self.prior.weight.ndim:
-            return None
-        torus = self.model.torus
-        stencil = self.grid.laplacian().spectrum(torus) ** 2
-        means = [float((stencil * symbol.spectrum(torus)).mean()) for symbol in self.symbols]
-        pairs = list(zip(self.symbols, means, strict=True))
-        some = (slice(None, None, 3),) * len(torus)
-        single: Array = sum(symbol.weight[some] * symbol.averages[0] for symbol in self.symbols)
-        if not (single > _SOFT_RIPPLES * sum(s.weight[some] * mean for s, mean in pairs)).any():
-            return None
-        curvature = sum(symbol.weight * mean for symbol, mean in pairs)
-        return self.model.pyramid.smooth(
-            curvature + (0 if self.barrier is None else self.barrier), 1
-        )
-
-    def _notches(self) -> Notches | None:
-        """What a blur with zeros in its spectrum needs, at the typical ratio of prior to data."""
-        data, prior = self.symbols
-        if self.model.lens is None or not prior.weight.any():
-            return None
-        xp, shape, torus = self.grid.device.xp, self.grid.shape, self.model.torus
-        some = (slice(None, None, 5),) * len(shape)
-        w, q = (xp.broadcast_to(s.weight, shape)[self.model.frame][some] for s in self.symbols)
-        if not (typical := float(xp.median(w / q))) > 0:
-            return None
-        softest = 1 / min(
-            typical * a + b for a, b in zip(data.averages, prior.averages, strict=True)
-        )
-        least = float((typical * data.spectrum(torus) + prior.spectrum(torus)).min())
-        if least * softest * _DEEP_NOTCH > 1:
-            return None
-        response = 1 / (typical * data.spectrum(shape) + prior.spectrum(shape)) - softest
-        # A rough reach would leak the notches' gain to other frequencies.
-        weight = self.model.pyramid.smooth(data.weight / typical + prior.weight, 3)
-        reach = xp.sqrt(1.5 / weight)
-        if self.barrier is not None:
-            reach *= self.model.pyramid.smooth((self.barrier == 0).astype(reach.dtype), 2) ** 4
-        return Notches(reach, response.clip(0, None))
+        return multilevel(self.model, *self.symbols, self.barrier)
 
     @cached_property
     def _precondition(self) -> Product:

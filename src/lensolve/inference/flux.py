@@ -20,11 +20,13 @@ _STEEPEST = 0.85
 class Lift:
     """Its strength is set on `level` of the model's pyramid."""
 
-    def __init__(self, model: Model, level: int) -> None:
+    def __init__(self, model: Model, level: int, resolved: float, noise: float) -> None:
         self.model, self.level = model, level
         photon = model.likelihood.law.photon() if model.lens else None
         self.photon = 0.0 if photon is None else float(np.mean(photon)) / model.likelihood.unit
-        #: Minus the term's gradient; None unless the noise is that of counts.
+        if resolved * (self.photon / noise) ** 2 < FLUX_ERROR / 5:  # the share that would be lost
+            self.photon = 0.0
+        #: Minus the term's gradient; None unless the data are counts, and faint ones.
         self.values: Array = None
         self._strength: Array = None
 
@@ -32,7 +34,13 @@ class Lift:
         """Add `determined` counts to each datum, times the strength found so far."""
         if not self.photon:
             return
-        self.values = determined * data.symbol.weight
+        # The harmonic mean of the weights, so that dark samples lift no bright neighbour.
+        assert self.model.lens is not None
+        variances = self.model.measured / data.weights.clip(1e-30, None) * (data.weights > 0)
+        weight = data.symbol.weight
+        self.values = (
+            determined * weight / (weight * self.model.lens.spread(variances)).clip(1, None)
+        )
         if self._strength is None:
             self.values *= 0.6 * self.photon
         else:

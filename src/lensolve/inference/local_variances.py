@@ -70,7 +70,7 @@ class _Alternation:
         #: The level of the pyramid whose splines are the wider neighbourhoods. On a line they
         #: must be longer, to hold as many unknowns.
         self.wide = round(log2(_WIDE * max(length, 3.0))) + 2 * (x.ndim == 1)
-        self.lift = Lift(model, self.wide)
+        self.lift = Lift(model, self.wide, found.resolved, noise)
 
         # To begin with, the bright parts are the rough ones, and the quiet parts the smooth.
         brightness = abs(x) + 0.3 * noise

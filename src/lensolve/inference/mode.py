@@ -11,6 +11,8 @@ from ..solvers.minimise import Metric, Stop, minimise, variation
 from .curvature import AFFORDABLE, Curvature, Exact
 from .model import Information, Model
 
+#: No search gives up sooner, so one that fails in fewer iterations has stalled.
+LEAST_LIMIT = 1000
 _WORK = 2e9  # unknowns times iterations, after which a large solve gives up
 _PATIENCE = 400  # iterations after which an exact factor, if affordable, is the faster way
 
@@ -32,7 +34,7 @@ def find_mode(model: Model, penalty: Penalty, x: Array, rtol: float) -> Solution
         del solution
 
     # Bright features dominate the norm, so the faint ones are also held to a share of their noise.
-    limit = int(min(max(_WORK / x.size, 1000), 10_000))
+    limit = int(min(max(_WORK / x.size, LEAST_LIMIT), 10 * LEAST_LIMIT))
     stop = Stop(rtol, 200 * rtol**2 * model.likelihood.valid.size, limit, model.frame)
     ways = [(False, stop)]
     if factorable:

@@ -4,7 +4,7 @@ import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from ..operators import Convolution
 from ..priors import Hierarchical, Penalty, Prior, Quadratic
 from ..solvers import ConvergenceWarning, Solution
 from .local_variances import infer_variances
-from .mode import find_mode, penalty_of, starting_point
+from .mode import LEAST_LIMIT, find_mode, penalty_of, starting_point
 from .model import Information, Model
 from .parameters import Fit, fit_parameters
 from .posterior import Posterior, in_double
@@ -26,6 +26,17 @@ _FEW = 10_000  # unknowns, below which float32 saves no time
 _MISFIT = 4.0  # the typical squared residual from which an inferred law is too narrow
 _WIDENINGS = 2
 _LOUDEST = 1e9  # the square of the signal-to-noise ratio that float32 can carry
+
+
+class _Start(NamedTuple):
+    """All that is settled before the last solve."""
+
+    model: Model
+    fit: Fit
+    penalty: Penalty
+    x: Array
+    iterations: int
+    widening: float
 
 
 def solve(
@@ -44,25 +55,14 @@ def solve(
     setting, law = setting.noting(noise, prior), law or first_law(setting, noise)
     with _progress(progress) as tick:
         watched = replace(setting, tick=tick)
-        asked, spent = prior, 0
-        for attempt in range(_WIDENINGS + 1):
-            model, (law, prior, settled), x = _calibrate(watched, noise, asked, law)
-            if prior is not None and sharpness:
-                prior = prior.with_scale(prior.scale * 2.0**sharpness)
-            penalty, x, iterations = _prepare(model, prior, x)
-            spent += iterations
-            if noise is not None or not iterations or attempt == _WIDENINGS:
-                break
-            if (excess := Information(model, x).excess_variance()) < _MISFIT:
-                break
-            # What the model cannot fit is noise as far as it goes, such as an error in the PSF.
-            law = widened(law, excess)
-            setting = replace(setting, widening=setting.widening * excess**0.5)
+        model, (law, prior, settled), penalty, x, spent, widening = _start(
+            watched, noise, prior, law, sharpness
+        )
         local = isinstance(prior, Hierarchical)
         gaussian = model.quadratic and isinstance(penalty, Quadratic) and not local
         rtol = rtol or (1e-4 if gaussian else 1e-3)
         solution = find_mode(model, penalty, x, rtol)
-        stalled = not solution.converged and solution.iterations < 1000
+        stalled = not solution.converged and solution.iterations < LEAST_LIMIT
         if stalled and model.grid.dtype == np.float32:
             spent += solution.iterations
             model, penalty = in_double(watched, law, prior, penalty)
@@ -77,6 +77,7 @@ def solve(
         )
     posterior = Posterior(replace(model, tick=no_progress), penalty, solution.x, gaussian, seeds[0])
     converged = solution.converged and settled
+    setting = replace(setting, widening=widening)
     return Result(setting, posterior, law, prior, converged, solution.iterations, seeds[1])
 
 
@@ -139,6 +140,26 @@ def _calibrate(
     if fit.law is not law:
         model = _model(setting, fit.law)
     return model, fit, x.astype(model.grid.dtype, copy=False)
+
+
+def _start(
+    setting: Setting, noise: NoiseLaw | None, prior: Prior | None, law: NoiseLaw, sharpness: float
+) -> _Start:
+    """Fit the parameters and any local variances; again, if inferred noise proves too narrow."""
+    spent, widening = 0, 1.0
+    for attempt in range(_WIDENINGS + 1):
+        model, fit, x = _calibrate(setting, noise, prior, law)
+        if fit.prior is not None and sharpness:
+            fit = fit._replace(prior=fit.prior.with_scale(fit.prior.scale * 2.0**sharpness))
+        penalty, x, iterations = _prepare(model, fit.prior, x)
+        spent += iterations
+        if noise is not None or not iterations or attempt == _WIDENINGS:
+            break
+        if (excess := Information(model, x).excess_variance()) < _MISFIT:
+            break
+        # What the model cannot fit is noise as far as it goes, such as an error in the PSF.
+        law, widening = widened(fit.law, excess), widening * excess**0.5
+    return _Start(model, fit, penalty, x, spent, widening)
 
 
 def _prepare(model: Model, prior: Prior | None, x: Array) -> tuple[Penalty, Array, int]:

@@ -76,11 +76,6 @@ class Restoration(Protocol):
     def record(self) -> dict[str, Any]: ...
 
 
-def on_host(array: Array) -> Array:
-    """`array` in NumPy, wherever it was computed."""
-    return np.asarray(array.get() if hasattr(array, "__cuda_array_interface__") else array)
-
-
 def blurred_axes(result: Restoration) -> tuple[int, ...]:
     ndim = result.estimate.ndim
     return tuple(range(ndim)) if result.axes is None else tuple(i % ndim for i in result.axes)
@@ -88,7 +83,7 @@ def blurred_axes(result: Restoration) -> tuple[int, ...]:
 
 def layout_of(result: Restoration, source: Dataset | None) -> Dataset:
     """The result's estimate on the axes of `source`."""
-    estimate = on_host(result.estimate)
+    estimate = np.asarray(result.estimate)
     source = source or Dataset.plain(estimate)
     if source.values.shape != estimate.shape:
         raise ValueError(

@@ -11,7 +11,7 @@ import numpy as np
 
 from .. import __version__
 from .._typing import Array
-from .dataset import Dataset, Restoration, blurred_axes, layout_of, on_host
+from .dataset import Dataset, Restoration, blurred_axes, layout_of
 from .formats import output_format
 from .paths import beside, check_writable, staged
 
@@ -91,9 +91,11 @@ def save_result(
 
     layers = {"estimate": layout.values}
     if with_std:
-        layers["std"] = on_host(result.std)
+        layers["std"] = np.asarray(result.std)
     if result.data.shape == layout.values.shape:  # not so under a rectangular forward map
-        layers |= {name: on_host(getattr(result, name)) for name in ("data", "fitted", "residuals")}
+        layers |= {
+            name: np.asarray(getattr(result, name)) for name in ("data", "fitted", "residuals")
+        }
     record = stored_record(layout, blurred_axes(result), result.record() | (notes or {}))
 
     # One result saved as NAME.fits and NAME.tif shares its record.

@@ -55,9 +55,11 @@ class Likelihood:
     ) -> None:
         self.device = device_of(data, workers)
         self.law, self.unit, self.dtype = law, float(unit), np.dtype(dtype)
-        xp, data = self.device.xp, _host(data)
+        xp, data = self.device.xp, self.device.to_host(data)
         law.require(data.shape)
-        self._valid = np.isfinite(data) if valid is None else np.isfinite(data) & _host(valid)
+        self._valid = (
+            np.isfinite(data) if valid is None else np.isfinite(data) & self.device.to_host(valid)
+        )
         if not self._valid.any():
             raise ValueError("every sample is masked, so there is nothing to fit")
         self._data, self._everywhere = data, bool(self._valid.all())
@@ -259,7 +261,7 @@ class Likelihood:
         self, cost: Callable[..., Any], data: Array, mean: Array, gradient: Array, index: Any
     ) -> float:
         """Sum a law's `cost` over the indexed samples, continued as the compiled laws are."""
-        at = _host(mean[index]).astype(np.float64) * self.unit
+        at = self.device.to_host(mean[index]).astype(np.float64) * self.unit
         if self._floor is None:
             terms, slope = cost(data, at)
         else:
@@ -275,14 +277,10 @@ class Likelihood:
         return float(np.sum(terms))
 
     def _in_data_units(self, mean: Array) -> Array:
-        return _host(mean).astype(np.float64).reshape(self._data.shape) * self.unit
+        return self.device.to_host(mean).astype(np.float64).reshape(self._data.shape) * self.unit
 
     def _moderate(self, mean: Array, index: Array | None = None) -> Array:
-        at = _host(mean).astype(np.float64) * self.unit
+        at = self.device.to_host(mean).astype(np.float64) * self.unit
         if self._least is None:
             return at
         return np.maximum(at, self._least if index is None else self._least.flat[index])
-
-
-def _host(array: Array) -> Array:
-    return np.asarray(array.get() if hasattr(array, "get") else array)
