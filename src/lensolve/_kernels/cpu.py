@@ -189,13 +189,18 @@ class Cpu:
         return out
 
     def bounded_step(
-        self, x: Array, length: float, step: Array, low: Any, high: Any, out: Array
+        self, x: Array, length: float, step: Array, low: Any, high: Any, keep: float, out: Array
     ) -> Array:
-        """Set ``out = clip(x + length * step, low, high)``, and `step` to the one taken."""
+        """Set ``out = clip(x + length * step, low, high)``, and `step` to the one taken.
+
+        Above a `low` that is one number, each sample keeps the share `keep` of its height, less
+        a millionth, so that it comes down to the bound over several steps.
+        """
         if np.ndim(low) or np.ndim(high):
             np.subtract(np.clip(x + length * step, low, high, out=out), x, out=step)
             return out
-        compiled("descent").bounded_step(x, length, step, low, high, out, self.workers)
+        keep = keep if np.isfinite(low) else 0.0
+        compiled("descent").bounded_step(x, length, step, low, high, keep, 1e-6, out, self.workers)
         return out
 
     def resample(self, x: Array, axis: int, index: Array, weights: Array) -> Array:

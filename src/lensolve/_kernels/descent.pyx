@@ -61,20 +61,25 @@ def select(x, const unsigned char[::1] keep, out, int workers):
 
 
 cdef void step_block(
-    const real* x, real length, real low, real high, real* step, real* out, Py_ssize_t size
+    const real* x, real length, real low, real high, real keep, real slack,
+    real* step, real* out, Py_ssize_t size,
 ) noexcept nogil:
     cdef Py_ssize_t i
-    cdef real value
+    cdef real value, least
     for i in range(size):
+        least = keep * (x[i] - low) - slack
+        least = low + least if least > 0 else low
         value = x[i] + length * step[i]
-        value = low if value < low else value
+        value = least if value < least else value
         value = high if value > high else value
         out[i] = value
         step[i] = value - x[i]
 
 
-def bounded_step(x, double length, step, double low, double high, out, int workers):
-    """out = clip(x + length * step), and then step = out - x."""
+def bounded_step(
+    x, double length, step, double low, double high, double keep, double slack, out, int workers
+):
+    """out = x + length * step, clipped as `Cpu.bounded_step` says, and then step = out - x."""
     cdef Samples at = samples(x, False)
     cdef void* change = matching(step, at.size, at.single, True)
     cdef void* target = matching(out, at.size, at.single, True)
@@ -83,11 +88,11 @@ def bounded_step(x, double length, step, double low, double high, out, int worke
         size = min(<Py_ssize_t>BLOCK, at.size - start)
         if at.single:
             step_block[float](
-                <float*>at.data + start, length, low, high,
+                <float*>at.data + start, length, low, high, keep, slack,
                 <float*>change + start, <float*>target + start, size,
             )
         else:
             step_block[double](
-                <double*>at.data + start, length, low, high,
+                <double*>at.data + start, length, low, high, keep, slack,
                 <double*>change + start, <double*>target + start, size,
             )

@@ -72,7 +72,9 @@ def descend(
         return Exact(curvature) if exact else curvature.multilevel()
 
     objective = model.objective(penalty)
-    return minimise(objective, x, metric_at, model.bounds, stop, model.grid.device)
+    # A lone count whose mean fell to zero at once would cost so much that the step failed.
+    keep = 0.4 if model.likelihood.positive and model.lens and not exact else 0.0
+    return minimise(objective, x, metric_at, model.bounds, stop, model.grid.device, keep)
 
 
 def _interior_minimum(model: Model, penalty: Penalty, x: Array, rtol: float) -> Solution:

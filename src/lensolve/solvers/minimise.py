@@ -54,12 +54,14 @@ def minimise(
     bounds: tuple[Any, Any],
     stop: Stop,
     device: Cpu,
+    keep: float = 0.0,
 ) -> Solution:
     """Descend from `x`, which is overwritten and must lie within `bounds`.
 
-    `metric_at` is called again, ever more rarely, as x moves on.
+    `metric_at` is called again, ever more rarely, as x moves on. If the objective is steep near
+    the lower bound, each step should `keep` a share of each sample's height above it.
     """
-    search = _Search(objective, x, bounds, device)
+    search = _Search(objective, x, bounds, keep, device)
     progress = _Progress(stop, device)
     metric, rebuild = metric_at(x), 12
     for iteration in range(stop.max_iterations):
@@ -88,9 +90,9 @@ class _Search:
     """The current point, and what the last few steps showed of the curvature."""
 
     def __init__(
-        self, objective: Objective, x: Array, bounds: tuple[Any, Any], device: Cpu
+        self, objective: Objective, x: Array, bounds: tuple[Any, Any], keep: float, device: Cpu
     ) -> None:
-        self.objective, self.bounds, self.device = objective, bounds, device
+        self.objective, self.bounds, self.keep, self.device = objective, bounds, keep, device
         self.x, self.gradient = x, device.xp.empty_like(x)
         self.value = objective(x, self.gradient)
         if not isfinite(self.value):
@@ -144,7 +146,7 @@ class _Search:
         noise = 10 * float(np.finfo(step.dtype).eps) * (abs(self.value) + step.size)
         shrink, length = -1.0, 1.0
         for _ in range(_BACKTRACKS):
-            device.bounded_step(self.x, shrink, step, *self.bounds, x)
+            device.bounded_step(self.x, shrink, step, *self.bounds, self.keep, x)
             before = device.dot(step, self.gradient)
             if not before < 0:
                 return None
