@@ -158,3 +158,12 @@ def test_interlaced_rows_still_show_their_noise():
     counts, _ = observe(scene("blocks", 70))
     counts[::2] = np.nan
     assert ls.deconvolve(counts, PSF).noise == ls.noise.Poisson()
+
+
+@pytest.mark.parametrize("memory", [None, "10MB"])
+def test_a_lone_source_between_the_sampled_patches_is_restored(memory):
+    truth = np.full((60, 900), 10.0)
+    truth[30, 295] = 5e4
+    counts, _ = observe(truth)
+    result = ls.deconvolve(counts, PSF, memory=memory)
+    assert result.estimate.max() > 5 * counts.max()

@@ -51,12 +51,6 @@ def bare(scene, psf):
     return tiled.estimate, ls.deconvolve(data, psf).estimate
 
 
-def test_the_bare_call_shows_no_seam(bare):
-    tiled, whole = bare
-    assert abs(tiled - whole)[:, 250:270].max() < 0.005 * whole.max()
-
-
-@pytest.mark.xfail(reason="local variances depend a little on the grid that they are inferred on")
 def test_the_bare_call_agrees_everywhere(bare):
     assert gap(*bare) < 0.005
 

@@ -157,7 +157,7 @@ class Tile:
 
 def sample_patches(frame: Request) -> Frames:
     """Patches spread evenly over a frame, as a batch in memory."""
-    windows = patch_windows(frame.frame_shape, frame.psf_shape)
+    windows = patch_windows(frame.data, frame.psf_shape)
 
     def stacked(array: Array) -> Array:
         patches = [array[window] for window in windows]

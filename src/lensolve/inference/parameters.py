@@ -16,10 +16,9 @@ from .curvature import AFFORDABLE, CHEAP, Curvature
 from .evidence import determined_count
 from .mode import descend, find_mode, penalty_of, starting_point
 from .model import Information, Model
-from .periodogram import Periodogram
+from .patches import Patches
 from .setting import Setting
 
-_RELAXATIONS = 12
 _MOST_UPDATES = 60
 _RANGE = 40.0  # of the logarithm of a scale, either side of where it starts
 
@@ -55,14 +54,16 @@ def fit_parameters(
             )
         asked = replace(asked, offset=law.offset)  # type: ignore[type-var]
     if isinstance(prior, Hierarchical):
+        if prior.noise_level is not None and prior.deviations is not None:
+            return Fit(law, prior)
+        patches = Patches(model, x, others) if model.lens else None
         if prior.noise_level is None:
-            frames = [(model, x), *((other, starting_point(other)) for other in others)]
-            levels = [m.grid.unit * Information(m, at).noise_level() for m, at in frames]
-            prior = replace(prior, noise_level=float(np.median(levels)))
+            level = patches.variance**0.5 if patches else Information(model, x).noise_level()
+            prior = replace(prior, noise_level=level * model.grid.unit)
         if prior.deviations is not None:
             return Fit(law, prior)
-        if model.lens:
-            precisions, _ = _fit_spectrum(model, x, others, prior.orders)
+        if patches:
+            precisions, _ = patches.fit(prior.orders)
             with np.errstate(divide="ignore"):
                 deviations = precisions**-0.5 * model.grid.unit
             return Fit(law, _with_deviations(prior, prior.orders, deviations))
@@ -79,7 +80,7 @@ def fit_parameters(
     if model.lens and isinstance(prior, Smoothness) and not np.ndim(prior.scale):
         known = None if free_scale else np.array([(model.grid.unit / prior.scale) ** 2])
         free_sigma = isinstance(asked, Gaussian) and bool(asked.unknown)
-        (precision,), noise = _fit_spectrum(model, x, others, (2,), free_sigma, known)
+        (precision,), noise = Patches(model, x, others).fit((2,), free_sigma, known)
         if free_sigma:
             law = Gaussian(law.sigma * noise**0.5)  # type: ignore[attr-defined]
         if free_scale:
@@ -113,54 +114,6 @@ def _with_deviations(prior: Hierarchical, orders: tuple[int, ...], values: Array
     deviations = np.full(4, inf)
     deviations[list(orders)] = values
     return replace(prior, deviations=tuple(deviations))
-
-
-def _fit_spectrum(
-    model: Model,
-    x: Array,
-    others: Sequence[Model],
-    orders: tuple[int, ...],
-    free_noise: bool = False,
-    known: Array = None,
-) -> tuple[Array, float]:
-    """The precision of each order, and the noise's variance relative to what the model has."""
-    assert model.lens is not None
-    law, unit = model.likelihood.law, model.grid.unit
-    evened = [_evened(model, x, unit), *(_evened(m, starting_point(m), unit) for m in others)]
-    frames, variances = zip(*evened, strict=True)
-    variance = sum(variances) / len(variances)
-    # Under other laws the data's variance may be far from what their curvature suggests.
-    # Gaps and clipping add to it too, and must not pass for detail that the blur let through.
-    whole = all(bool(m.measured.all()) for m in (model, *others))
-    usual = law.quadratic or law.photon() is not None
-    free_noise = free_noise or not usual
-    leeway = (-12 * free_noise, 12 * (free_noise or not whole))
-    periodogram = Periodogram(list(frames), model.lens.blur)
-    precisions, fitted = periodogram.fit(orders, variance, leeway, known)
-    return precisions, fitted / variance if whole else 1.0
-
-
-def _evened(model: Model, x: Array, unit: float) -> tuple[Array, float]:
-    """The signal on the host with its gaps filled, and the variance of its noise, in `unit`."""
-    assert model.lens is not None
-    device, ratio = model.grid.device, model.grid.unit / unit
-    signal, trust = model.signal()
-    data = Information(model, x)
-    variance = 1 / data.typical_weight()
-    if trust.min() < trust.max():
-        # Poor samples are drawn toward the smooth guess, so that their noise does not dominate.
-        smooth = model.lens.blur.apply(x).reshape(signal.shape)
-        kept = (10 * trust / float(device.xp.median(trust[trust > 0]))).clip(0, 1)
-        kept[(signal - smooth) ** 2 * data.weights > 25] = 1  # unless it stands far above its noise
-        noisy = (kept * kept / data.weights.clip(1e-30, None))[model.measured]
-        variance = float(noisy.sum(dtype=float)) / kept.size
-        signal = (smooth + kept * (signal - smooth)).reshape(model.lens.blur.range_shape)
-        steps = model.grid.array(0.45 * (trust == 0)).reshape(signal.shape)
-        stencil = replace(model.grid, shape=signal.shape, boundary="reflect").laplacian()
-        for _ in range(_RELAXATIONS if steps.any() else 0):  # toward a thin plate across each gap
-            signal -= steps * stencil.apply(stencil.apply(signal))
-    frame = device.to_host(signal).reshape(model.lens.blur.range_shape)
-    return frame if ratio == 1 else frame * ratio, variance * ratio**2
 
 
 def _maximise_evidence(

@@ -12,18 +12,41 @@ from ..operators.boundaries import wrap
 
 _PATCH = {1: 16384, 2: 256, 3: 64}  # samples along each axis
 _PATCHES = {1: 16, 2: 3, 3: 2}  # along each axis
+_BLOCK = 8  # samples along each axis, over which features are looked for
 _FEWEST = 1.0  # coefficients that the data must determine, to show a spectrum
 _STIFFEST = 1e7  # precision of an innovation, relative to the noise's
 
 
-def patch_windows(shape: Shape, taps: Shape) -> list[tuple[slice, ...]]:
-    """A few patches of one size, spread evenly over a frame."""
-    rows = []
+def patch_windows(frame: Array, taps: Shape) -> list[tuple[slice, ...]]:
+    """A few patches of one size, spread evenly over a frame.
+
+    One more is put on any feature that far outshines what they hold.
+    """
+    shape, rows, sides = frame.shape, [], []
     for size, reach in zip(shape, taps, strict=True):
-        side = min(size, max(_PATCH[len(shape)], 2 * reach))
+        sides.append(side := min(size, max(_PATCH[len(shape)], 2 * reach)))
         starts = np.linspace(0, size - side, min(round(size / side), _PATCHES[len(shape)]))
         rows.append([slice(start, start + side) for start in starts.astype(int).tolist()])
-    return list(product(*rows))
+    windows = list(product(*rows))
+    if min(shape) < _BLOCK or all(
+        len(row) * side >= n for row, side, n in zip(rows, sides, shape, strict=True)
+    ):
+        return windows
+    heights = np.abs(np.nan_to_num((means := _block_means(frame)) - np.nanmedian(means)))
+    blocks = [tuple(slice(s.start // _BLOCK, s.stop // _BLOCK) for s in w) for w in windows]
+    if heights.max() > 2 * max(heights[block].max() for block in blocks):
+        peak = _BLOCK * np.array(np.unravel_index(heights.argmax(), heights.shape))
+        corner = np.clip(peak - np.array(sides) // 2, 0, np.subtract(shape, sides)).tolist()
+        windows.append(tuple(slice(c, c + side) for c, side in zip(corner, sides, strict=True)))
+    return windows
+
+
+def _block_means(frame: Array) -> Array:
+    """Of a NumPy or a Dask array. A block with a missing sample is NaN."""
+    whole = frame[tuple(slice(n - n % _BLOCK) for n in frame.shape)]
+    split = [length for n in whole.shape for length in (n // _BLOCK, _BLOCK)]
+    means = whole.reshape(split).mean(axis=tuple(range(1, len(split), 2)), dtype=float)
+    return np.ma.filled(means.compute() if hasattr(means, "dask") else means, np.nan)
 
 
 class Periodogram:
@@ -34,14 +57,12 @@ class Periodogram:
     evidence, at the cost of one transform of some patches.
     """
 
-    def __init__(self, frames: list[Array], blur: Convolution) -> None:
-        """`frames` hold the signal on the host, with any gaps filled smoothly."""
-        windows = patch_windows(frames[0].shape, blur.weights.shape)
-        size = frames[0][windows[0]].shape
+    def __init__(self, patches: list[Array], blur: Convolution) -> None:
+        """`patches` are of one shape, and hold the signal with any gaps filled smoothly."""
+        size = patches[0].shape
         # A scene that is zero outside its frame is made of sines.
         sines = blur.boundary == "zero"
         transform = scipy.fft.dstn if sines else scipy.fft.dctn
-        patches = [frame[window] for frame in frames for window in windows]
         observed: Array = sum(
             transform(patch, norm="ortho").astype(float) ** 2 for patch in patches
         )
