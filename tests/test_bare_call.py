@@ -167,3 +167,14 @@ def test_a_lone_source_between_the_sampled_patches_is_restored(memory):
     counts, _ = observe(truth)
     result = ls.deconvolve(counts, PSF, memory=memory)
     assert result.estimate.max() > 5 * counts.max()
+
+
+def test_a_bright_sky_grows_no_false_stars():
+    truth = np.full((114, 114), 100.0)
+    truth[30, 40], truth[70, 25] = 3e4, 8e3
+    counts, truth = observe(truth)
+    estimate = ls.deconvolve(counts, PSF).estimate
+    sky = ndimage.maximum_filter(truth, 13) == 100
+    assert estimate[sky].std() < 10 / 5  # the noise's deviation is 10
+    assert estimate[sky].max() - 100 < 10 / np.linalg.norm(PSF)  # and this, of a point's flux
+    assert estimate.max() > 2e4

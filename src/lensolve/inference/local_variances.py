@@ -17,6 +17,7 @@ from .resolution import crossover
 _ROUNDS, _ROUNDS_FOR_POINTS, _ROUNDS_ON_A_LINE = 3, 4, 4
 _POOL, _POOL_FOR_POINTS = 0.48, 0.35  # deviations: in resolved lengths, and in samples
 _WIDE = 2.3  # the spacing of the wider neighbourhoods, in resolved lengths
+_PRUNING = 1.5  # by the last round, a lone point needs some three deviations to keep its variance
 _TRUST = 0.5  # in the wider neighbourhood's estimate, relative to the nearer one's
 _LEAN = 3.0  # determined unknowns that a yet wider neighbourhood's estimate counts for
 _EXCESS = 0.03  # how far above its minimum a round may stop, for each determined unknown
@@ -46,9 +47,11 @@ def infer_variances(model: Model, prior: Hierarchical, x: Array) -> tuple[Roughn
             break
     state.update_variances()
     rounds = _ROUNDS + round(_ROUNDS_FOR_POINTS * state.crossover.pointlike)
-    for _ in range(rounds - 1 + _ROUNDS_ON_A_LINE * (x.ndim == 1)):
+    rounds += _ROUNDS_ON_A_LINE * (x.ndim == 1)
+    for done in range(2, rounds + 1):
         state.update_scene(state.plain)
-        state.update_variances()
+        # Only true points are pruned, and gradually, as at first each is spread over many samples.
+        state.update_variances(_PRUNING * state.crossover.pointlike**6 * done / rounds)
     if state.lift.share(state.x) > 4 * FLUX_ERROR:
         state.keep_flux(prior)
     return state.penalty(prior), state.x, state.iterations
@@ -124,7 +127,8 @@ class _Alternation:
                 return
             before = missing, lift, self.baseline
 
-    def update_variances(self) -> None:
+    def update_variances(self, pruning: float = 0.0) -> None:
+        """`pruning` counts as determined but shows no innovation, which keeps noise from points."""
         self._update_baseline()
         pyramid, wide, resolved = self.model.pyramid, self.wide, self.crossover.resolved
         weight, w = self.weight, self.data.symbol.weight
@@ -137,7 +141,7 @@ class _Alternation:
         change *= change.clip(0.05, 1)  # falls are hastened, as noise holds them up
         trust = pyramid.from_level(_TRUST * (shares + 0.6 * resolved), wide)
         energy += trust * pyramid.from_level(change / pyramid.to_level(weight, wide), wide)
-        determined += trust
+        determined += trust + pruning
         determined /= energy
         self.weight = determined.clip(1e-8, 1e6, out=determined)
         if self.lift.photon:

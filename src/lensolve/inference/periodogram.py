@@ -13,6 +13,7 @@ from ..operators.boundaries import wrap
 _PATCH = {1: 16384, 2: 256, 3: 64}  # samples along each axis
 _PATCHES = {1: 16, 2: 3, 3: 2}  # along each axis
 _BLOCK = 8  # samples along each axis, over which features are looked for
+_NEARLY_WHITE = 0.006  # in twice the log-evidence, for each coefficient that the data determine
 _FEWEST = 1.0  # coefficients that the data must determine, to show a spectrum
 _STIFFEST = 1e7  # precision of an innovation, relative to the noise's
 
@@ -131,6 +132,13 @@ class Periodogram:
             # The data show no structure, so allow the broadest that the noise could hide.
             precisions = (self.power / basis).max(axis=1) * (np.array(orders) == 2)
             return precisions / noise, noise * float(np.exp(best[-1]))
+        if len(orders) > 1 and orders[0] == 0:
+            # A few bright stars make a periodogram ragged, which other orders would follow.
+            white, floor = self.fit((0,), noise, leeway, None)
+            alone = np.append(np.log(white * noise), [-60.0] * (len(orders) - 1))
+            loss = misfit(np.append(alone, np.log(floor / noise)))[0] - misfit(best)[0]
+            if loss * self.counts.sum() ** 0.5 < _NEARLY_WHITE * determined:
+                return np.pad(white, (0, len(orders) - 1)), floor
         if len(orders) > 1 and telling.any():
             precisions[(precisions[:, None] * basis / spectrum)[:, telling].max(axis=1) < 0.01] = 0
         return precisions / noise, noise * float(np.exp(best[-1]))

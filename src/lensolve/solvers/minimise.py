@@ -17,6 +17,7 @@ Objective = Callable[[Array, Array], float]
 
 _BACKTRACKS = 6
 _MARGIN = 0.7  # for the error in estimating the error
+_IMPERCEPTIBLE = 0.5  # in an objective that is a log-density
 _RESTARTS = 6
 _HOLD_EVERY = 3  # iterations between tellings of which samples are at a bound
 _SMALL = 50_000  # unknowns up to which a long memory costs nothing that matters
@@ -194,11 +195,13 @@ class _Progress:
     def is_done(self, x: Array, step: Array, decrease: float) -> bool:
         self.decreases.append(decrease)
         self.lengths.append(self._norm(step) if self.stop.rtol < inf else 0.0)
-        distance = _remainder(self.lengths)
-        if _remainder(self.decreases) > self.stop.excess or distance > 2 * self.allowed:
+        distance, excess = _remainder(self.lengths), _remainder(self.decreases)
+        # Where the rest of the way is lost in the noise, a pedestal may count toward the norm.
+        plain = excess < _IMPERCEPTIBLE
+        if excess > self.stop.excess or (distance > 2 * self.allowed and not plain):
             return False
         if distance < inf and self.stop.rtol < inf:
-            self.allowed = self._allowed(x)
+            self.allowed = _MARGIN * self.stop.rtol * self._norm(x) if plain else self._allowed(x)
         return distance < self.allowed
 
     def is_negligible(self, x: Array, step: Array) -> bool:
