@@ -10,6 +10,7 @@ topics = [
   'correlation',
   'factors',
   'records',
+  'slabs',
   'stencil',
   'likelihood',
   'splines',

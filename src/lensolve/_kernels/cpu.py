@@ -9,6 +9,7 @@ import scipy.fft
 
 from .._typing import Array, Shape
 from .dispatch import compiled, machine
+from .overlap_save import OverlapSave
 
 #: How a grid continues past its ends, numbered as in edges.pxd.
 EDGES = {"zero": 0, "periodic": 1, "reflect": 2}
@@ -29,6 +30,11 @@ class Cpu:
     def workers(self) -> int:
         """Threads to use: as asked for, or else all that threadpoolctl allows just now."""
         return self._workers or machine.max_threads()
+
+    @property
+    def width(self) -> float:
+        """Of the kernels' vectors, relative to AVX2's. SciPy's FFT does not gain from it."""
+        return compiled("slabs").VECTOR_WIDTH / 32
 
     def rfftn(self, x: Array, shape: Shape | None = None) -> Array:
         """The half spectrum of `x`, padded with zeros to `shape`."""
@@ -96,6 +102,10 @@ class Cpu:
         """
         compiled("correlation").correlate(x, weights, axes, EDGES[edge], out, self.workers)
         return out
+
+    def overlap_save(self, weights: Array, axes: tuple[Shape, ...], edge: str) -> OverlapSave:
+        """A plan for the sums of `correlate` that suits a larger kernel."""
+        return OverlapSave(weights, axes, EDGES[edge])
 
     def laplacian(self, x: Array, shape: Shape, edge: str, out: Array) -> Array:
         """Each sample of a grid less the mean of its neighbours."""

@@ -72,13 +72,11 @@ class Convolution(Operator):
     def _choose_path(self, method: str) -> tuple[str, Direct | Separable | Fourier]:
         if method not in METHODS:
             raise ValueError(f"method must be one of {METHODS}, not {method!r}")
+        parts = self._kernel, self._geometry, self.device
         paths: dict[str, Direct | Separable | Fourier] = {
-            "direct": Direct(self._kernel, self._geometry, self.device),
-            "fft": Fourier(self._kernel, self._geometry, self.device),
+            "direct": Direct(*parts),
+            "fft": min(Fourier(*parts), Segments(*parts), key=lambda path: path.cost),
         }
-        if self._kernel.ndim == 1:
-            segments = Segments(self._kernel, self._geometry, self.device)
-            paths["fft"] = min(paths["fft"], segments, key=lambda path: path.cost)
         if factors := outer_factors(self._kernel):
             paths["separable"] = Separable(factors, self._geometry, self.device)
         if method == "auto":

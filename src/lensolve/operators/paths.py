@@ -5,19 +5,20 @@ Each knows its cost, in units of one multiply-add of the direct kernel.
 
 from dataclasses import dataclass
 from functools import cached_property, reduce
-from math import ceil, log2, prod
+from math import log2, prod
 
 import numpy as np
 from scipy.fft import next_fast_len
 
 from .._kernels import Cpu
+from .._kernels.overlap_save import OverlapSave
 from .._typing import Array, Shape
 from .boundaries import extend, fold, wrap
 
 PASS_COST = 12  # reading and writing a sample once
-FFT_COST = 13  # for each sample and each factor of two, there and back
+FFT_COST = 12  # for each sample and each factor of two, there and back
 CALL_COST = 60_000  # of one call from Python
-SEGMENT_BATCH = 32768  # samples transformed at once by overlap-save
+SEGMENT_COST = 38  # for each sample and each short transform, with its share of the copies
 
 
 @dataclass(frozen=True)
@@ -65,30 +66,22 @@ class Direct:
 
 
 class Segments(Direct):
-    """Overlap-save: a long 1-D signal as a batch of short FFTs, which vectorise and stay cached."""
+    """Overlap-save: short transforms, with direct sums along the first of several axes."""
 
     def __init__(self, weights: Array, geometry: Geometry, device: Cpu) -> None:
         super().__init__(weights, geometry, device)
-        self.length = 2 ** ceil(log2(max(6 * weights.size, 256)))
-        self.step = self.length - weights.size + 1
-        samples = self.length * ceil(geometry.outputs[0] / self.step)
-        self.cost = samples * (FFT_COST * log2(2 * self.length) + 6 * PASS_COST) + 40 * CALL_COST
+        self._plans: dict[bool, OverlapSave] = {}
+        transformed, sums = self._plan(self.flipped, self.forward_axes, geometry.edge).work
+        self.cost = transformed * SEGMENT_COST * device.width + 1.25 * sums + 20 * CALL_COST
 
     def _correlate(self, x: Array, weights: Array, axes: tuple, edge: str, out: Array) -> None:
-        device, xp, length, step = self.device, self.device.xp, self.length, self.step
-        spectrum = device.rfftn(weights, (length,)).conj()
-        batch = max(SEGMENT_BATCH // length, 8)
-        span = xp.empty(batch * step + weights.size - 1, out.dtype)
-        segments = xp.lib.stride_tricks.sliding_window_view(span, length)[::step]
-        unit, idle = xp.ones(1, out.dtype), (1, 1, 1, 0)
-        for start in range(0, out.size, batch * step):
-            # A kernel of one weight copies a stretch of x, continued past its ends.
-            stretch = (x.size, 1, span.size, axes[-1][-1] + start)
-            device.correlate(x, unit, (idle, idle, stretch), edge, span)
-            part = out[start : start + batch * step]
-            product = device.transform("rfft", segments[: ceil(part.size / step)])
-            product *= spectrum
-            part[:] = device.transform("irfft", product)[:, :step].ravel()[: part.size]
+        self._plan(weights, axes, edge)(x, out, self.device.workers)
+
+    def _plan(self, weights: Array, axes: tuple, edge: str) -> OverlapSave:
+        key = weights is self.flipped
+        if key not in self._plans:
+            self._plans[key] = self.device.overlap_save(weights, axes, edge)
+        return self._plans[key]
 
 
 def _three_axes(inputs: Shape, taps: Shape, outputs: Shape, before: Shape | list[int]) -> tuple:
@@ -164,7 +157,7 @@ class Fourier:
         self.before = tuple(before for before, _ in self.widths)
         self.extended = tuple(n + sum(w) for n, w in zip(geometry.inputs, self.widths, strict=True))
         size = prod(torus)
-        rate = FFT_COST * (2 if size == max(torus) else 1)  # a single row is not vectorised
+        rate = FFT_COST * device.width * (2 if size == max(torus) else 1)  # a single row is not vectorised
         self.cost = size * rate * log2(2 * size) + 8 * len(torus) * CALL_COST
 
     @cached_property
