@@ -16,7 +16,8 @@ topics = [
   'splines',
   'vectors',
   'descent',
-  'smoothing',
+  'resampling',
+  'roughness',
 ]
 
 py = import('python').find_installation(pure: false)

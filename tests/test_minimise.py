@@ -36,18 +36,32 @@ def test_averages_are_the_curvatures_of_the_splines():
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
-def test_steps_within_bounds(dtype, target):
-    device = Cpu()
-    x, step = np.random.default_rng(1).normal(size=(2, 40_001)).astype(dtype)
-    x, taken = x.clip(-0.5, 1), step.copy()
-    moved = device.bounded_step(x, -2.0, taken, -0.5, 1.0, 0.0, np.empty_like(x))
-    assert_allclose(moved, (x - 2 * step).clip(-0.5, 1))
+def test_sums_among_the_free_samples(dtype, target):
+    rng = np.random.default_rng(0)
+    a, b, c = rng.normal(size=(3, 400_001)).astype(dtype)
+    free, out = rng.random(a.size) < 0.7, np.empty_like(a)
+    products = Cpu(2).combine([(2, a), (-0.5, b)], free, out, [a, c])
+    assert_allclose(out, (2 * a - 0.5 * b) * free, rtol=4 * np.finfo(dtype).eps, atol=1e-30)
+    exact = [out.astype(float) @ other for other in (a, c)]
+    assert_allclose(products, exact, atol=a.size * np.finfo(dtype).eps)
+    assert products == Cpu(1).combine([(2, a), (-0.5, b)], free, None, [a, c])
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("size", [1, 40_001])
+def test_steps_within_bounds(dtype, size, target):
+    device, bounds = Cpu(), [np.full(size, bound, dtype) for bound in (-0.5, 1)]
+    x, slope = np.random.default_rng(1).normal(size=(2, 40_001)).astype(dtype)
+    x, (taken, moved, eased) = x.clip(-0.5, 1), np.empty((3, x.size), dtype)
+    change = device.bounded_step(x, [(-2, slope)], None, bounds, 0.0, slope, taken, moved)
+    assert_allclose(moved, (x - 2 * slope).clip(-0.5, 1))
     assert_allclose(taken, moved - x)
-    eased = device.bounded_step(x, -2.0, step.copy(), -0.5, 1.0, 0.4, np.empty_like(x))
+    assert_allclose(change, taken.astype(float) @ slope, rtol=1e-6)
+    device.bounded_step(x, [(-2, slope)], None, bounds, 0.4, slope, taken, eased)
     assert_allclose(eased, np.maximum(moved, 0.4 * (x + 0.5) - 0.5), atol=2e-6)
-    free = device.find_free(x, step, -0.5, 1.0, np.empty(x.shape, bool))
-    assert (free == ~((x == -0.5) & (step > 0) | (x == 1) & (step < 0))).all()
-    assert (device.select(x, free, np.empty_like(x)) == x * free).all()
+    (product,) = device.find_free(x, slope, bounds, free := np.empty(x.shape, bool), [slope])
+    assert (free == ~((x == -0.5) & (slope > 0) | (x == 1) & (slope < 0))).all()
+    assert_allclose(product, np.sum(slope[free].astype(float) ** 2), rtol=1e-6)
 
 
 @pytest.mark.parametrize("bounds", [(-np.inf, np.inf), (0.0, np.inf), (-0.2, 0.3)])

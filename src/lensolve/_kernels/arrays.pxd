@@ -13,6 +13,10 @@ ctypedef struct Samples:
     Py_ssize_t size
     bint single  # float32, else float64
 
+ctypedef struct Parameter:
+    void* data
+    bint shared  # one value for all samples
+
 
 cdef inline Samples samples(array, bint writable) except *:
     """The memory of a C-contiguous float array, valid while the caller holds the array."""
@@ -35,6 +39,11 @@ cdef inline void* matching(array, Py_ssize_t size, bint single, bint writable) e
     if found.size != size:
         raise ValueError(f"expected {size} samples, not {found.size}")
     return found.data
+
+
+cdef inline Parameter parameter(array, Samples like) except *:
+    cdef bint shared = array.size == 1
+    return Parameter(matching(array, 1 if shared else like.size, like.single, False), shared)
 
 
 cdef inline int threads_for(double operations, int workers) noexcept nogil:

@@ -1,6 +1,7 @@
 """The processor as a device: NumPy, SciPy's FFT and the compiled kernels."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from math import prod
 from numbers import Integral
 from typing import Any
 
@@ -11,6 +12,8 @@ from .._typing import Array, Shape
 from .dispatch import compiled, machine
 from .overlap_save import OverlapSave
 
+#: Pairs of a factor and a vector, to be summed.
+Terms = Sequence[tuple[float, Array]]
 #: How a grid continues past its ends, numbered as in edges.pxd.
 EDGES = {"zero": 0, "periodic": 1, "reflect": 2}
 BAND_BYTES = 2**19  # of a spectrum, on one thread; more threads need more work to each call
@@ -107,9 +110,9 @@ class Cpu:
         """A plan for the sums of `correlate` that suits a larger kernel."""
         return OverlapSave(weights, axes, EDGES[edge])
 
-    def laplacian(self, x: Array, shape: Shape, edge: str, out: Array) -> Array:
-        """Each sample of a grid less the mean of its neighbours."""
-        compiled("stencil").laplacian(x, shape, EDGES[edge], out, self.workers)
+    def laplacian(self, x: Array, shape: Shape, edge: str, out: Array, add: bool = False) -> Array:
+        """Each sample of a grid less the mean of its neighbours, in `out` or added to it."""
+        compiled("stencil").laplacian(x, shape, EDGES[edge], out, add, self.workers)
         return out
 
     def levinson(self, lags: Array) -> Array:
@@ -185,50 +188,80 @@ class Cpu:
         """`x` as a NumPy array."""
         return x
 
-    def find_free(self, x: Array, gradient: Array, low: Any, high: Any, free: Array) -> Array:
-        """Set the boolean `free` where `x` is not pressed against a bound by its gradient."""
-        if np.ndim(low) or np.ndim(high):
-            rising, falling = (x > low) | (gradient < 0), (x < high) | (gradient > 0)
-            return np.logical_and(rising, falling, out=free)
-        compiled("descent").find_free(x, gradient, low, high, _flags(free), self.workers)
-        return free
+    def combine(
+        self, terms: Terms, free: Array = None, out: Array = None, against: Sequence[Array] = ()
+    ) -> list[float]:
+        """Form ``v = sum(factor * vector for factor, vector in terms)``, with 0 where not `free`.
 
-    def select(self, x: Array, keep: Array, out: Array) -> Array:
-        """Set ``out = where(keep, x, 0)``; it may be `x` itself."""
-        compiled("descent").select(x, _flags(keep), out, self.workers)
-        return out
+        v goes to `out`, which may be one of the vectors. Returns its dot product with each array
+        `against` it, in about their precision.
+        """
+        return compiled("descent").combine(terms, free, out, against, self.workers)
+
+    def find_free(
+        self, x: Array, gradient: Array, bounds: Sequence[Array], free: Array, against: Any = ()
+    ) -> list[float]:
+        """Set the boolean `free` where `x` is not pressed against a bound by its gradient.
+
+        Each bound holds one value, or one for each sample. Returns as `combine` does for the
+        gradient among the free samples.
+        """
+        return compiled("descent").find_free(x, gradient, *bounds, free, against, self.workers)
 
     def bounded_step(
-        self, x: Array, length: float, step: Array, low: Any, high: Any, keep: float, out: Array
-    ) -> Array:
-        """Set ``out = clip(x + length * step, low, high)``, and `step` to the one taken.
+        self,
+        x: Array,
+        terms: Terms,
+        free: Array,
+        bounds: Sequence[Array],
+        keep: float,
+        gradient: Array,
+        step: Array,
+        landing: Array,
+    ) -> float:
+        """Set ``landing = clip(x + v, *bounds)`` for v as in `combine`, and `step` to the one taken.
 
-        Above a `low` that is one number, each sample keeps the share `keep` of its height, less
-        a millionth, so that it comes down to the bound over several steps.
+        Each sample keeps the share `keep` of its height above the lower bound, less a millionth,
+        so that it comes down over several steps. Returns ``dot(step, gradient)``.
         """
-        if np.ndim(low) or np.ndim(high):
-            np.subtract(np.clip(x + length * step, low, high, out=out), x, out=step)
-            return out
-        keep = keep if np.isfinite(low) else 0.0
-        compiled("descent").bounded_step(x, length, step, low, high, keep, 1e-6, out, self.workers)
-        return out
+        kernel = compiled("descent").bounded_step
+        return kernel(x, terms, free, *bounds, keep, 1e-6, gradient, step, landing, self.workers)
 
     def resample(self, x: Array, axis: int, index: Array, weights: Array) -> Array:
         """``sum(weights[i, k] * x[index[i, k]] for k)`` along one axis."""
         out = np.empty((*x.shape[:axis], len(index), *x.shape[axis + 1 :]), x.dtype)
-        compiled("smoothing").resample(x, axis, index, weights, out, self.workers)
+        compiled("resampling").resample(x, axis, index, weights, out, None, None, self.workers)
+        return out
+
+    def resample_onto(
+        self,
+        x: Array,
+        axis: int,
+        index: Array,
+        weights: Array,
+        base: Array,
+        scale: Array,
+        out: Array,
+    ) -> Array:
+        """Set `out`, which may be `base`, to ``base * scale + resample(x, ...)``."""
+        if prod(x.shape[axis + 1 :]) == 1:
+            return np.add(base * scale, self.resample(x, axis, index, weights), out=out)
+        compiled("resampling").resample(x, axis, index, weights, out, base, scale, self.workers)
         return out
 
     def roughness(
-        self, x: Array, weights: Array, own: float, linked: float, edge: str, out: Array
-    ) -> Array:
-        """``own Q x + linked D' Q D x``, where D takes differences of neighbours.
+        self, x: Array, weights: Array, own: float, linked: float, edge: str, out: Array, add: bool
+    ) -> float:
+        """Put ``P x = own Q x + linked D' Q D x`` in `out`, or `add` it, and return ``x' P x``.
 
-        Q multiplies by `weights`, or by their mean over the two neighbours.
+        D takes differences of neighbours. Q multiplies by `weights`, or by their mean over the two.
         """
-        kernel = compiled("smoothing").roughness
-        kernel(x, weights, own, linked, x.shape, EDGES[edge], out, self.workers)
-        return out
+        kernel = compiled("roughness").roughness
+        return kernel(x, weights, own, linked, EDGES[edge], out, add, self.workers)
+
+    def add_squares(self, x: Array, own: float, linked: float, edge: str, out: Array) -> None:
+        """Add to `out` what each sample's weight multiplies in the ``x' P x`` of `roughness`."""
+        compiled("roughness").roughness(x, None, own, linked, EDGES[edge], out, True, self.workers)
 
     def misfit(
         self,
@@ -257,7 +290,3 @@ class Cpu:
         """
         kernel = compiled("likelihood").misfit
         return kernel(law, data, scale, variance, mean, gradient, floor, terms, self.workers)
-
-
-def _flags(array: Array) -> Array:
-    return array.reshape(-1).view(np.uint8)

@@ -1,98 +1,181 @@
-"""The steps of minimisation within bounds, in one pass over memory each."""
+"""The vector work of minimisation within bounds, in few passes over memory.
+
+Each pass forms a sum of vectors among the free samples, block by block, and takes the dot
+products that are needed of it while the block is in cache.
+"""
 
 from cython.parallel cimport prange
+from libc.math cimport INFINITY
+from libc.string cimport memcpy, memset
 
-from arrays cimport Samples, matching, real, samples, threads_for
+from arrays cimport Parameter, Samples, matching, parameter, real, samples, threads_for
+from blocks cimport BLOCK, CHUNKS, chunk_length, dot_block
 
 cdef enum:
-    BLOCK = 16384  # samples in one thread's share of work at a time
+    MOST = 10  # vectors in a sum, and dot products of it
+
+cdef enum Task:
+    COMBINE, FIND_FREE, STEP
+
+ctypedef struct Job:
+    Task task
+    Samples like
+    int terms, others
+    double[MOST] factors
+    void* vectors[MOST]
+    void* against[MOST]
+    unsigned char* free
+    void* out
+    void* x
+    void* landing
+    Parameter low, high
+    double keep, slack
 
 
-cdef void free_block(
-    const real* x, const real* gradient, real low, real high, unsigned char* free, Py_ssize_t size
+cdef inline void sum_terms(
+    const Job* job, Py_ssize_t start, Py_ssize_t size, real* total
+) noexcept nogil:
+    cdef const real* vector = <real*>job.vectors[0] + start
+    cdef real factor = <real>job.factors[0]
+    cdef Py_ssize_t i, k
+    for i in range(size):
+        total[i] = factor * vector[i]
+    for k in range(1, job.terms):
+        vector, factor = <real*>job.vectors[k] + start, <real>job.factors[k]
+        for i in range(size):
+            total[i] += factor * vector[i]
+
+
+cdef inline void flag_free(
+    const real* x, const real* slope, const real* low, const real* high, unsigned char* free,
+    Py_ssize_t size,
 ) noexcept nogil:
     cdef Py_ssize_t i
     for i in range(size):
-        free[i] = ((x[i] > low) | (gradient[i] < 0)) & ((x[i] < high) | (gradient[i] > 0))
+        free[i] = ((x[i] > low[i]) | (slope[i] < 0)) & ((x[i] < high[i]) | (slope[i] > 0))
 
 
-def find_free(x, gradient, double low, double high, unsigned char[::1] free, int workers):
-    """Flag the samples that are not pressed against a bound."""
-    cdef Samples at = samples(x, False)
-    cdef void* slope = matching(gradient, at.size, at.single, False)
-    cdef Py_ssize_t start, size
-    if free.shape[0] != at.size:
-        raise ValueError(f"expected {at.size} flags, not {free.shape[0]}")
-    for start in prange(0, at.size, BLOCK, nogil=True, num_threads=threads_for(at.size, workers)):
-        size = min(<Py_ssize_t>BLOCK, at.size - start)
-        if at.single:
-            free_block[float](
-                <float*>at.data + start, <float*>slope + start, low, high, &free[start], size
-            )
-        else:
-            free_block[double](
-                <double*>at.data + start, <double*>slope + start, low, high, &free[start], size
-            )
-
-
-cdef void select_block(
-    const real* x, const unsigned char* keep, real* out, Py_ssize_t size
+cdef inline void take_step(
+    const real* x, real* step, const real* low, const real* high, real keep, real slack,
+    real* landing, Py_ssize_t size,
 ) noexcept nogil:
-    cdef Py_ssize_t i
-    cdef real value
-    for i in range(size):
-        value = x[i]
-        out[i] = value if keep[i] else 0
-
-
-def select(x, const unsigned char[::1] keep, out, int workers):
-    """out = x where `keep` is set, else 0. `out` may be x."""
-    cdef Samples at = samples(x, False)
-    cdef void* target = matching(out, at.size, at.single, True)
-    cdef Py_ssize_t start, size
-    if keep.shape[0] != at.size:
-        raise ValueError(f"expected {at.size} flags, not {keep.shape[0]}")
-    for start in prange(0, at.size, BLOCK, nogil=True, num_threads=threads_for(at.size, workers)):
-        size = min(<Py_ssize_t>BLOCK, at.size - start)
-        if at.single:
-            select_block(<float*>at.data + start, &keep[start], <float*>target + start, size)
-        else:
-            select_block(<double*>at.data + start, &keep[start], <double*>target + start, size)
-
-
-cdef void step_block(
-    const real* x, real length, real low, real high, real keep, real slack,
-    real* step, real* out, Py_ssize_t size,
-) noexcept nogil:
-    cdef Py_ssize_t i
     cdef real value, least
+    cdef Py_ssize_t i
     for i in range(size):
-        least = keep * (x[i] - low) - slack
-        least = low + least if least > 0 else low
-        value = x[i] + length * step[i]
+        least = keep * (x[i] - low[i]) - slack
+        least = low[i] + (least if (least > 0) & (least < <real>INFINITY) else <real>0)
+        value = x[i] + step[i]
         value = least if value < least else value
-        value = high if value > high else value
-        out[i] = value
+        value = high[i] if value > high[i] else value
         step[i] = value - x[i]
+        landing[i] = value
+
+
+cdef void run_chunk(
+    const Job* job, const real* x, Py_ssize_t start, Py_ssize_t end, double* products
+) noexcept nogil:
+    cdef real[BLOCK] total, lows, highs
+    cdef const real* low = lows
+    cdef const real* high = highs
+    cdef const unsigned char* free
+    cdef Py_ssize_t i, size
+    cdef real value
+    for i in range(BLOCK if x != NULL else 0):
+        lows[i], highs[i] = (<real*>job.low.data)[0], (<real*>job.high.data)[0]
+    while start < end:
+        size = min(<Py_ssize_t>BLOCK, end - start)
+        if x != NULL and not job.low.shared:
+            low = <real*>job.low.data + start
+        if x != NULL and not job.high.shared:
+            high = <real*>job.high.data + start
+        sum_terms(job, start, size, &total[0])
+        if job.task == FIND_FREE:
+            flag_free(x + start, &total[0], low, high, job.free + start, size)
+        if job.free != NULL:
+            free = job.free + start
+            for i in range(size):
+                value = total[i]
+                total[i] = value if free[i] else 0
+        if job.task == STEP:
+            take_step(
+                x + start, &total[0], low, high, <real>job.keep, <real>job.slack,
+                <real*>job.landing + start, size,
+            )
+        if job.out != NULL:
+            memcpy(<real*>job.out + start, total, size * sizeof(real))
+        for i in range(job.others):
+            products[i] += dot_block(&total[0], <real*>job.against[i] + start, size)
+        start += size
+
+
+cdef list run(Job* job, int workers):
+    cdef Py_ssize_t size = job.like.size, step = chunk_length(size), chunk, end
+    cdef Py_ssize_t chunks = (size + step - 1) // step
+    cdef int threads = threads_for(size * (job.terms + job.others), workers)
+    cdef double[CHUNKS][MOST] products
+    memset(products, 0, chunks * sizeof(products[0]))
+    for chunk in prange(chunks, nogil=True, num_threads=threads):
+        end = min((chunk + 1) * step, size)
+        if job.like.single:
+            run_chunk(job, <float*>job.x, chunk * step, end, products[chunk])
+        else:
+            run_chunk(job, <double*>job.x, chunk * step, end, products[chunk])
+    for chunk in range(1, chunks):
+        for end in range(job.others):
+            products[0][end] += products[chunk][end]
+    return [products[0][k] for k in range(job.others)]
+
+
+cdef void* like_terms(Job* job, array, bint writable) except? NULL:
+    return matching(array, job.like.size, job.like.single, writable)
+
+
+cdef Job job_of(Task task, terms, free, out, against) except *:
+    cdef Job job
+    cdef unsigned char[::1] flags
+    memset(&job, 0, sizeof(job))
+    job.task, job.terms, job.others = task, len(terms), len(against)
+    if not 0 < job.terms <= MOST or job.others > MOST:
+        raise ValueError(f"expected 1 to {MOST} terms, and no more dot products")
+    job.like = samples(terms[0][1], False)
+    for k, (factor, vector) in enumerate(terms):
+        job.factors[k], job.vectors[k] = factor, like_terms(&job, vector, False)
+    for k, vector in enumerate(against):
+        job.against[k] = like_terms(&job, vector, False)
+    if out is not None:
+        job.out = like_terms(&job, out, True)
+    if free is not None:
+        if free.size != job.like.size or free.dtype != bool or not free.flags.c_contiguous:
+            raise ValueError(f"expected {job.like.size} contiguous flags")
+        flags = free.reshape(-1).view("u1")
+        job.free = &flags[0]
+    return job
+
+
+cdef int bound(Job* job, x, low, high) except -1:
+    job.x = like_terms(job, x, False)
+    job.low, job.high = parameter(low, job.like), parameter(high, job.like)
+    return 0
+
+
+def combine(terms, free, out, against, int workers):
+    """As documented on `Cpu.combine`."""
+    cdef Job job = job_of(COMBINE, terms, free, out, against)
+    return run(&job, workers)
+
+
+def find_free(x, gradient, low, high, free not None, against, int workers):
+    """As documented on `Cpu.find_free`."""
+    cdef Job job = job_of(FIND_FREE, [(1, gradient)], free, None, against)
+    bound(&job, x, low, high)
+    return run(&job, workers)
 
 
 def bounded_step(
-    x, double length, step, double low, double high, double keep, double slack, out, int workers
+    x, terms, free, low, high, double keep, double slack, gradient, step, landing, int workers
 ):
-    """out = x + length * step, clipped as `Cpu.bounded_step` says, and then step = out - x."""
-    cdef Samples at = samples(x, False)
-    cdef void* change = matching(step, at.size, at.single, True)
-    cdef void* target = matching(out, at.size, at.single, True)
-    cdef Py_ssize_t start, size
-    for start in prange(0, at.size, BLOCK, nogil=True, num_threads=threads_for(at.size, workers)):
-        size = min(<Py_ssize_t>BLOCK, at.size - start)
-        if at.single:
-            step_block[float](
-                <float*>at.data + start, length, low, high, keep, slack,
-                <float*>change + start, <float*>target + start, size,
-            )
-        else:
-            step_block[double](
-                <double*>at.data + start, length, low, high, keep, slack,
-                <double*>change + start, <double*>target + start, size,
-            )
+    """As documented on `Cpu.bounded_step`."""
+    cdef Job job = job_of(STEP, terms, free, step, [gradient])
+    bound(&job, x, low, high)
+    job.keep, job.slack, job.landing = keep, slack, like_terms(&job, landing, True)
+    return run(&job, workers)[0]

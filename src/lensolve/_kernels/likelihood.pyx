@@ -9,13 +9,13 @@ from cython.parallel cimport prange
 from libc.math cimport M_PI, NAN, exp, lgamma, log, rint, sqrt
 from libc.string cimport memcpy
 
-from arrays cimport Samples, matching, real, samples, threads_for
+from arrays cimport Parameter, Samples, matching, parameter, real, samples, threads_for
+from blocks cimport CHUNKS, chunk_length
 from elementary cimport deviance, exponential, larger, log_ratio, rough_log_ratio, smaller
 
 cdef enum:
     BLOCK = 256  # a block's work arrays stay in the first-level cache
     SUMS = BLOCK // 4  # independent partial sums, so that adding vectorises
-    CHUNKS = 64  # fixed, so that sums do not depend on the number of threads
     TABULATED = 1024
     LONGEST_SUM = 256  # twice what any valid input needs; it stops the others
 
@@ -23,10 +23,6 @@ cdef enum Law:
     GAUSSIAN, POISSON, POISSON_GAUSSIAN, HIGH_COUNT, LOG_NORMAL
 
 LAWS = ("gaussian", "poisson", "poisson_gaussian", "high_count", "log_normal")
-
-ctypedef struct Parameter:
-    void* data
-    bint shared  # one value for all samples
 
 ctypedef struct Job:
     Law law
@@ -339,11 +335,6 @@ cdef double chunk_misfit(Job* job, real* gradient, Py_ssize_t first, Py_ssize_t 
     return total
 
 
-cdef Parameter parameter(array, Samples like) except *:
-    cdef bint shared = array.size == 1
-    return Parameter(matching(array, 1 if shared else like.size, like.single, False), shared)
-
-
 def misfit(str law, data, scale, variance, mean, gradient, double floor, terms, int workers):
     """The summed misfit of `law`, as documented on `Cpu.misfit`."""
     cdef Samples out = samples(gradient, True)
@@ -359,7 +350,7 @@ def misfit(str law, data, scale, variance, mean, gradient, double floor, terms, 
     )
     if terms is not None:
         job.terms = matching(terms, out.size, out.single, True)
-    cdef Py_ssize_t step = (out.size // (CHUNKS * 4096) + 1) * 4096
+    cdef Py_ssize_t step = chunk_length(out.size)
     cdef Py_ssize_t chunks = (out.size + step - 1) // step, chunk, end
     cdef int threads = threads_for(out.size * (40 if job.law == POISSON_GAUSSIAN else 4), workers)
     cdef double[CHUNKS] sums

@@ -148,7 +148,9 @@ def _stretches(outputs: int, taps: int, longest: int, parts: int) -> tuple[int, 
     if outputs == taps == 1:
         return 1, 1
     fewest = ceil(outputs / (parts * (max(longest, 8 * taps) - taps + 1)))
-    lengths = {n: _fast_length(ceil(outputs / (n * parts)) + taps - 1) for n in range(fewest, fewest + 3)}
+    lengths = {
+        n: _fast_length(ceil(outputs / (n * parts)) + taps - 1) for n in range(fewest, fewest + 3)
+    }
     length = lengths[min(lengths, key=lambda n: n * lengths[n])]
     return length, length - taps + 1
 

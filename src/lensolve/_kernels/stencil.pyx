@@ -11,6 +11,7 @@ cdef enum:
 ctypedef struct Grid:
     Py_ssize_t planes, rows, columns
     int dimensions, edge
+    bint add  # to what the output holds
 
 
 cdef inline real stencil_at(
@@ -29,15 +30,19 @@ cdef inline void stencil_row(
     const Grid* grid, const real* x, const real** near, real* out,
     Py_ssize_t start, Py_ssize_t stop, int dimensions,
 ) noexcept nogil:
-    cdef Py_ssize_t i, last = grid.columns - 1
-    for i in range(max(start, 1), min(stop, last)):
-        out[i] = stencil_at(x, i, x[i - 1], x[i + 1], near, dimensions)
-    if start == 0:
-        out[0] = stencil_at(x, 0, beside(grid, x, -1), beside(grid, x, 1), near, dimensions)
-    if stop > last:
-        out[last] = stencil_at(
-            x, last, beside(grid, x, last - 1), beside(grid, x, last + 1), near, dimensions
-        )
+    cdef Py_ssize_t i, end, last = grid.columns - 1
+    cdef real value
+    if grid.add:
+        for i in range(max(start, 1), min(stop, last)):
+            out[i] += stencil_at(x, i, x[i - 1], x[i + 1], near, dimensions)
+    else:
+        for i in range(max(start, 1), min(stop, last)):
+            out[i] = stencil_at(x, i, x[i - 1], x[i + 1], near, dimensions)
+    for end in range(1 + (last > 0)):
+        i = end * last
+        if start <= i < stop:
+            value = stencil_at(x, i, beside(grid, x, i - 1), beside(grid, x, i + 1), near, dimensions)
+            out[i] = out[i] + value if grid.add else value
 
 
 cdef inline real beside(const Grid* grid, const real* x, Py_ssize_t column) noexcept nogil:
@@ -79,10 +84,10 @@ cdef void stencil_block(
             plane, row = plane + 1, 0
 
 
-def laplacian(x, tuple shape, int edge, out, int workers):
-    """Fill `out` with the stencil of x, both on a grid of `shape`."""
+def laplacian(x, tuple shape, int edge, out, bint add, int workers):
+    """Fill `out` with the stencil of x, or `add` that to it. Both are on a grid of `shape`."""
     cdef Grid grid
-    grid.dimensions, grid.edge = len(shape), edge
+    grid.dimensions, grid.edge, grid.add = len(shape), edge, add
     grid.planes, grid.rows, grid.columns = (1,) * (3 - grid.dimensions) + shape
     cdef Samples source = samples(x, False), target = source
     cdef Py_ssize_t size = grid.planes * grid.rows * grid.columns, start, stop

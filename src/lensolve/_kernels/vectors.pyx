@@ -3,14 +3,7 @@
 from cython.parallel cimport prange
 
 from arrays cimport Samples, matching, real, samples, threads_for
-
-cdef enum:
-    CHUNKS = 64  # fixed, so that sums do not depend on the number of threads
-    PARTIAL_SUMS = 32  # independent, so that they vectorise
-
-
-cdef inline Py_ssize_t chunk_length(Py_ssize_t size) noexcept nogil:
-    return (size // (CHUNKS * 4096) + 1) * 4096
+from blocks cimport CHUNKS, PARTIAL_SUMS, chunk_length
 
 
 cdef double dot_chunk(const real* a, const real* b, Py_ssize_t size) noexcept nogil:

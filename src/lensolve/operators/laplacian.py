@@ -45,6 +45,10 @@ class Laplacian(Operator):
         """The same stencil, periodic on another grid."""
         return Laplacian(shape, "periodic", dtype, self._workers)
 
+    def add(self, x: Array, out: Array) -> None:
+        """Add ``L x`` to `out`."""
+        self.device.laplacian(x, self.domain_shape, self._edge, out, add=True)
+
     def tosparse(self) -> scipy.sparse.csr_array:
         shape = self.domain_shape
         centre = (1,) * len(shape)

@@ -157,7 +157,9 @@ class Fourier:
         self.before = tuple(before for before, _ in self.widths)
         self.extended = tuple(n + sum(w) for n, w in zip(geometry.inputs, self.widths, strict=True))
         size = prod(torus)
-        rate = FFT_COST * device.width * (2 if size == max(torus) else 1)  # a single row is not vectorised
+        rate = (
+            FFT_COST * device.width * (2 if size == max(torus) else 1)
+        )  # a single row is not vectorised
         self.cost = size * rate * log2(2 * size) + 8 * len(torus) * CALL_COST
 
     @cached_property

@@ -129,27 +129,25 @@ class Roughness(Quadratic):
         return value - self.grid.device.dot(pull, x) + constant
 
     def add_product(self, v: Array, out: Array) -> float:
-        device, work, twice = self.grid.device, self.grid.device.xp.empty_like(v), 0.0
+        device, twice = self.grid.device, 0.0
         if any(self.precisions[:2]):
-            twice += device.dot(v, self._pair(v, 0, work))
-            device.axpby(1.0, work, 1.0, out)
+            twice += device.roughness(v, self.weight, *self._pair(0), out, add=True)
         if any(self.precisions[2:]):
-            bends = self._laplacian.apply(v)
-            twice += device.dot(bends, self._pair(bends, 2, work))
-            device.axpby(1.0, self._laplacian.apply(work, bends), 1.0, out)
+            bends, work = self._laplacian.apply(v), device.xp.empty_like(v)
+            twice += device.roughness(bends, self.weight, *self._pair(2), work, add=False)
+            self._laplacian.add(work, out)
         return twice / 2
 
     def energy(self, x: Array) -> Array:
         """The squared innovations at each sample, whose expectation is v under the prior."""
-        xp, total = self.grid.device.xp, self.grid.device.xp.zeros_like(x)
-        for order, field in ((0, x), (2, self._laplacian.apply(x))):
-            own, linked = self.precisions[order : order + 2]
-            if own:
-                about = field if order or self.baseline is None else field - self.baseline
-                total += own * about * about
-            for axis in range(x.ndim if linked else 0):
-                squares = self._cut(xp.roll(field, -1, axis) - field, axis) ** 2
-                total += linked * self._link / 2 * (squares + xp.roll(squares, 1, axis))
+        device, (own, linked, edge) = self.grid.device, self._pair(0)
+        total = device.xp.zeros_like(x)
+        if own:
+            total += own * (x if self.baseline is None else x - self.baseline) ** 2
+        if linked:
+            device.add_squares(x, 0.0, linked, edge, total)
+        if any(self.precisions[2:]):
+            device.add_squares(self._laplacian.apply(x), *self._pair(2), total)
         return total
 
     def perturbation(self, rng: Any) -> Array:
@@ -200,17 +198,14 @@ class Roughness(Quadratic):
         constant = self.grid.device.dot(pull, self.baseline) / 2
         return pull if self.lift is None else pull + self.lift, constant
 
-    def _pair(self, x: Array, order: int, out: Array) -> Array:
+    def _pair(self, order: int) -> tuple[float, float, str]:
+        """The kernels' arguments for this order and the next."""
         own, linked = self.precisions[order : order + 2]
-        edge = "periodic" if self._wraps else "reflect"
-        return self.grid.device.roughness(x, self.weight, own, linked * self._link, edge, out)
+        return own, linked * self._link, "periodic" if self._wraps else "reflect"
 
     def _link_weights(self, axis: int) -> Array:
         following = self.grid.device.xp.roll(self.weight, -1, axis)
-        return self._cut((self.weight + following) * (self._link / 2), axis)
-
-    def _cut(self, links: Array, axis: int) -> Array:
-        """Drop, in place, the links from the last samples round to the first, unless they wrap."""
+        links = (self.weight + following) * (self._link / 2)
         if not self._wraps:
             links.swapaxes(0, axis)[-1] = 0
         return links

@@ -4,11 +4,13 @@ from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
 from math import inf, isfinite, sqrt
-from typing import Any, NamedTuple, Protocol
+from operator import mul
+from typing import Any, Protocol
 
 import numpy as np
 
 from .._kernels import Cpu
+from .._kernels.cpu import Terms
 from .._typing import Array
 from .convergence import Solution
 
@@ -42,10 +44,13 @@ class Stop:
     frame: Any = ...
 
 
-class _Pair(NamedTuple):
+@dataclass(eq=False)
+class _Pair:
     step: Array
     change: Array  # of the gradient over that step
-    overlap: float
+    #: The dot products of the step: with its own change and each later one, and with the gradient.
+    overlaps: list[float]
+    slope: float = 0.0
 
 
 def minimise(
@@ -80,7 +85,7 @@ def minimise(
             taken = search.advance(metric)
         if taken is None:
             search.scale = scale
-            blocked = search.direction(metric)
+            device.combine(search.direction(metric, blocked := 0 * x), search.free, blocked)
             return Solution(search.x, progress.is_negligible(search.x, blocked), iteration)
         if progress.is_done(search.x, *taken):
             return Solution(search.x, True, iteration + 1)
@@ -93,8 +98,10 @@ class _Search:
     def __init__(
         self, objective: Objective, x: Array, bounds: tuple[Any, Any], keep: float, device: Cpu
     ) -> None:
-        self.objective, self.bounds, self.keep, self.device = objective, bounds, keep, device
+        self.objective, self.keep, self.device = objective, keep, device
+        self.bounds = [device.xp.ascontiguousarray(bound, x.dtype) for bound in bounds]
         self.x, self.gradient = x, device.xp.empty_like(x)
+        self.pairs: deque[_Pair] = deque()
         self.value = objective(x, self.gradient)
         if not isfinite(self.value):
             raise ValueError("the model is not finite at the starting point; pass another x0")
@@ -103,9 +110,10 @@ class _Search:
         self._find_free()
         #: Whether the metric was last told of any sample at a bound.
         self.held = False
-        self.pairs: deque[_Pair] = deque()
         self.memory = 8 if x.size <= _SMALL else 2
         self.scale = 0.5
+        #: Takes each trial point. It trades places with x, whose first array the caller holds.
+        self._trial = device.xp.empty_like(x)
 
     def tell(self, metric: Metric) -> None:
         held = self.free is not None and not bool(self.free.all())
@@ -119,68 +127,79 @@ class _Search:
         self.pairs.clear()
         self.tell(metric)
 
-    def direction(self, metric: Metric) -> Array:
-        """The approximate inverse Hessian times the gradient, among the free samples."""
-        device = self.device
-        direction = self._on_free(self.gradient, device.xp.empty_like(self.x))
-        shares = []
-        for pair in reversed(self.pairs):
-            shares.append(device.dot(pair.step, direction) / pair.overlap)
-            device.axpby(-shares[-1], pair.change, 1.0, direction)
-        metric.apply(self._on_free(direction), direction)
-        self._on_free(direction)
-        scale = self.scale
-        for pair, share in zip(self.pairs, reversed(shares), strict=True):
-            back = scale * device.dot(pair.change, direction) / pair.overlap
-            device.axpby(share - back, pair.step, scale, direction)
-            scale = 1.0
-        return (
-            self._on_free(direction) if self.pairs else device.axpby(scale, direction, 0, direction)
-        )
+    def direction(self, metric: Metric, work: Array) -> Terms:
+        """Minus the approximate inverse Hessian times the gradient, to be taken among the free.
+
+        This is the two-loop recursion, with its dot products taken out of the loops.
+        """
+        pairs, shares = list(self.pairs), [0.0] * len(self.pairs)
+        for k, pair in reversed(list(enumerate(pairs))):
+            own, *later = pair.overlaps
+            shares[k] = (pair.slope - sum(map(mul, later, shares[k + 1 :]))) / own
+        changes = [pair.change for pair in pairs]
+        terms = [(-1.0, self.gradient), *zip(shares, changes, strict=True)]
+        self.device.combine(terms, self.free, work)
+        metric.apply(work, work)
+        terms = [(self.scale, work)]
+        products = self.device.combine(terms, self.free, None, changes) if pairs else []
+        for k, pair in enumerate(pairs):
+            earlier = sum(terms[1 + j][0] * pairs[j].overlaps[k - j] for j in range(k))
+            terms.append((-shares[k] - (products[k] + earlier) / pair.overlaps[0], pair.step))
+        return terms
 
     def advance(self, metric: Metric) -> tuple[Array, float] | None:
         """Take a step downhill, and return it with the decrease; None if none can be found."""
-        device, step = self.device, self.direction(metric)
-        if len(self.pairs) == self.memory:
-            self.pairs.popleft()
-        x, gradient = device.xp.empty_like(step), device.xp.empty_like(step)
+        device, x, step = self.device, self._trial, self.device.xp.empty_like(self.x)
+        terms, length = self.direction(metric, step), 1.0
+        is_full = len(self.pairs) == self.memory
+        gradient = self.pairs.popleft().change if is_full else device.xp.empty_like(step)
         noise = 10 * float(np.finfo(step.dtype).eps) * (abs(self.value) + step.size)
-        shrink, length = -1.0, 1.0
         for _ in range(_BACKTRACKS):
-            device.bounded_step(self.x, shrink, step, *self.bounds, self.keep, x)
-            before = device.dot(step, self.gradient)
+            before = device.bounded_step(
+                self.x, terms, self.free, self.bounds, self.keep, self.gradient, step, x
+            )
+            del terms
             if not before < 0:
                 return None
             value = self.objective(x, gradient)
+            if value < self.value + 1e-4 * before:
+                break
             after = device.dot(step, gradient)
             # Near the minimum the values drown in rounding, while the slopes still tell.
-            if value < self.value + 1e-4 * before or (
-                value < self.value + noise and after < -0.8 * before
-            ):
+            if value < self.value + noise and after < -0.8 * before:
                 break
             shrink = min(max(before / (before - after), 0.1), 0.5) if after > before else 0.1
-            length *= shrink
+            terms, length = [(shrink, step)], length * shrink
         else:
             return None
-        change = device.axpby(1.0, gradient, -1.0, self.gradient)
-        self._on_free(change)
-        device.axpby(1.0, x, 0.0, self.x)  # the caller holds on to its array in any case
-        self.gradient, self.value = gradient, value
-        self._find_free()
-        best = before / (before - after) if after > before else inf
+        self.x, self._trial, self.value = x, self.x, value
+        rise = self._remember(step, gradient)
+        best = -before / rise if rise > 0 else inf
         self.scale *= sqrt(min(max(length * best, 0.1), 4.0))
-        if after > before:
-            self.pairs.append(_Pair(step, change, after - before))
-        return step, max(-(before + after) / 2, 0.0)
+        return step, max(-before - rise / 2, 0.0)
+
+    def _remember(self, step: Array, gradient: Array) -> float:
+        """Move on to a new gradient, and return how much the slope along the step has risen."""
+        change, self.gradient = self.gradient, gradient
+        steps = [pair.step for pair in self.pairs] + [step]
+        *overlaps, rise = self.device.combine(
+            [(1, gradient), (-1, change)], self.free, change, steps
+        )
+        if rise > 0:
+            for pair, overlap in zip(self.pairs, overlaps, strict=True):
+                pair.overlaps.append(overlap)
+            self.pairs.append(_Pair(step, change, [rise]))
+        self._find_free()
+        return rise
 
     def _find_free(self) -> None:
-        if self.free is not None:
-            self.device.find_free(self.x, self.gradient, *self.bounds, self.free)
-
-    def _on_free(self, v: Array, out: Array | None = None) -> Array:
-        if self.free is not None:
-            return self.device.select(v, self.free, v if out is None else out)
-        return v if out is None else self.device.axpby(1.0, v, 0.0, out)
+        steps = [pair.step for pair in self.pairs]
+        if self.free is None:
+            slopes = self.device.combine([(1, self.gradient)], against=steps)
+        else:
+            slopes = self.device.find_free(self.x, self.gradient, self.bounds, self.free, steps)
+        for pair, slope in zip(self.pairs, slopes, strict=True):
+            pair.slope = slope
 
 
 class _Progress:
@@ -191,6 +210,7 @@ class _Progress:
         self.lengths: list[float] = []
         self.decreases: list[float] = []
         self.allowed = inf
+        self._inside: Array = None
 
     def is_done(self, x: Array, step: Array, decrease: float) -> bool:
         self.decreases.append(decrease)
@@ -212,8 +232,10 @@ class _Progress:
         return _MARGIN * self.stop.rtol * variation(x[self.stop.frame], self.device)
 
     def _norm(self, x: Array) -> float:
-        inside = self.device.xp.ascontiguousarray(x[self.stop.frame])
-        return sqrt(self.device.dot(inside, inside))
+        if self._inside is None:
+            self._inside = self.device.xp.zeros(x.shape, bool)
+            self._inside[self.stop.frame] = True
+        return sqrt(*self.device.combine([(1, x)], self._inside, against=[x]))
 
 
 def variation(x: Array, device: Cpu) -> float:

@@ -1,7 +1,6 @@
 """A preconditioner for curvatures that change from place to place, and for bounds."""
 
 from collections.abc import Sequence
-from itertools import pairwise
 from typing import NamedTuple
 
 from .._typing import Array
@@ -55,7 +54,7 @@ class Multilevel:
         """Stiffen whatever would move samples that are not `free`."""
         pyramid, softest = self.pyramid, self._softness
         held = None if free is None else ~free / softest
-        self._scales = []
+        self._scales = [softest]
         for level, curvature in enumerate(self._curvatures):
             if held is not None:
                 held = pyramid.coarsen(held, level)
@@ -74,28 +73,27 @@ class Multilevel:
 
     def apply(self, v: Array, out: Array) -> Array:
         """Set `out`, which may be `v`, to the approximation of ``inv(H) v``."""
-        waves = None
+        device, waves, ripples = self.device, None, None
         if self._reach is not None:
-            waves = self.device.filter(v * self._reach, self._respond, v.shape, v.shape)
+            waves = device.filter(v * self._reach, self._respond, v.shape, v.shape)
             waves *= self._reach
         if self._ripple_scale is not None:
-            ripples = self._stencil(self._ripple_scale * self._stencil(v))
-            waves = ripples if waves is None else waves + ripples
-        levels = [v]
-        for level in range(len(self._scales)):
-            levels.append(self.pyramid.coarsen(levels[-1], level))
-        levels[0] = self.device.xp.multiply(v, self._softness, out=out)
-        for coarse, scale in zip(levels[1:], self._scales, strict=True):
-            coarse *= scale
+            ripples = device.laplacian(v, v.shape, "periodic", device.xp.empty_like(v))
+            ripples *= self._ripple_scale
+        self._cycle(v, 0, out)
         if waves is not None:
             out += waves
-            del waves
-        for level, (fine, coarse) in reversed(list(enumerate(pairwise(levels)))):
-            fine += self.pyramid.refine(coarse, level)
+        if ripples is not None:
+            device.laplacian(ripples, v.shape, "periodic", out, add=True)
         return out
 
-    def _stencil(self, v: Array) -> Array:
-        return self.device.laplacian(v, v.shape, "periodic", self.device.xp.empty_like(v))
+    def _cycle(self, v: Array, level: int, out: Array) -> Array:
+        """The splines' part, from `level` on."""
+        if level == len(self._curvatures):
+            return self.device.xp.multiply(v, self._scales[level], out=out)
+        coarse = self.pyramid.coarsen(v, level)
+        self._cycle(coarse, level + 1, coarse)
+        return self.pyramid.refine_onto(coarse, level, v, self._scales[level], out)
 
     def _respond(self, transform: Array) -> None:
         assert self.notches is not None

@@ -43,6 +43,13 @@ class Pyramid:
             x = self.device.resample(x, *step)
         return x
 
+    def refine_onto(self, x: Array, level: int, base: Array, scale: Array, out: Array) -> Array:
+        """Set `out`, which may be `base`, to ``base * scale + refine(x, level)``."""
+        last, *others = self._up[level]
+        for step in reversed(others):
+            x = self.device.resample(x, *step)
+        return self.device.resample_onto(x, *last, base, scale, out)
+
     def to_level(self, x: Array, level: int) -> Array:
         """Local means of `x` on `level`, or on the last level if there are fewer."""
         for finer in range(min(level, len(self._down))):

@@ -1,37 +1,44 @@
-"""Moving between the levels of a pyramid, and roughness with a weight for each sample."""
+"""Moving between the levels of a pyramid."""
 
 from cython.parallel cimport prange
+from libc.string cimport memcpy, memset
 
 from arrays cimport Samples, matching, real, require_apart, samples, threads_for
-from edges cimport source_of
+from blocks cimport BLOCK
 
 cdef enum:
-    RUN = 2048  # samples of a line that are worked on at a time, so that they stay in cache
     LINES = 4  # lines resampled together, to share the look-ups
 
 ctypedef struct Taps:
     const int* index
     Py_ssize_t count, inputs, outputs
+    const void* base  # NULL, or what is added to the output, times `scale`
+    const void* scale
 
 
 cdef void blend_lines(
-    const Taps* taps, const real* weights, const real* x, real* out,
+    const Taps* taps, const real* weights, const real* x, real* out, Py_ssize_t at,
     Py_ssize_t row, Py_ssize_t inner, Py_ssize_t size,
 ) noexcept nogil:
-    """One output line as a weighted sum of input lines, two at a time."""
-    cdef Py_ssize_t i, k
-    cdef const real* first
-    cdef const real* second
-    cdef real a, b
-    for k in range(row * taps.count, (row + 1) * taps.count, 2):
-        first, second = x + taps.index[k] * inner, x + taps.index[k + 1] * inner
-        a, b = weights[k], weights[k + 1]
-        if k == row * taps.count:
-            for i in range(size):
-                out[i] = a * first[i] + b * second[i]
-        else:
-            for i in range(size):
-                out[i] += a * first[i] + b * second[i]
+    """A stretch of output from `at`, as a weighted sum of input lines, four at a time."""
+    cdef real[BLOCK] total
+    cdef real[4] w
+    cdef const real* lines[4]
+    cdef Py_ssize_t i, j, k
+    if taps.base == NULL:
+        memset(total, 0, size * sizeof(real))
+    else:
+        lines[0], lines[1] = <real*>taps.base + at, <real*>taps.scale + at
+        for i in range(size):
+            total[i] = lines[0][i] * lines[1][i]
+    for k in range(row * taps.count, (row + 1) * taps.count, 4):
+        for j in range(4):
+            w[j], lines[j] = weights[k + j], x + taps.index[k + j] * inner
+        for i in range(size):
+            total[i] += (
+                w[0] * lines[0][i] + w[1] * lines[1][i] + w[2] * lines[2][i] + w[3] * lines[3][i]
+            )
+    memcpy(out + at, total, size * sizeof(real))
 
 
 cdef inline void gather_lines(
@@ -88,7 +95,7 @@ cdef void resample_all(
     const Taps* taps, const real* weights, const real* x, real* out,
     Py_ssize_t outer, Py_ssize_t inner, int threads,
 ) noexcept nogil:
-    cdef Py_ssize_t line, job, start, runs = (inner + RUN - 1) // RUN
+    cdef Py_ssize_t line, job, start, runs = (inner + BLOCK - 1) // BLOCK
     cdef Py_ssize_t n = taps.outputs
     if inner == 1 and repeats(taps):
         for line in prange(outer, num_threads=threads):
@@ -103,31 +110,38 @@ cdef void resample_all(
         return
     for job in prange(outer * taps.outputs * runs, num_threads=threads):
         line = job // runs
-        start = job % runs * RUN
+        start = job % runs * BLOCK
         blend_lines(
             taps, weights, x + line // taps.outputs * taps.inputs * inner + start,
-            out + line * inner + start, line % taps.outputs, inner,
-            min(<Py_ssize_t>RUN, inner - start),
+            out, line * inner + start, line % taps.outputs, inner,
+            min(<Py_ssize_t>BLOCK, inner - start),
         )
 
 
-def resample(x, int axis, const int[:, ::1] index, weights, out, int workers):
-    """out[..., i, ...] = sum(weights[i, k] * x[..., index[i, k], ...]), for a pyramid's table."""
+def resample(x, int axis, const int[:, ::1] index, weights, out, base, scale, int workers):
+    """out[..., i, ...] = sum(weights[i, k] * x[..., index[i, k], ...]), for a pyramid's table.
+
+    Unless `base` is None, ``base * scale`` is added, and `out` may be `base`. That is not
+    offered along the last axis.
+    """
     cdef Samples source = samples(x, False), target = source
-    cdef Taps taps = Taps(&index[0, 0], index.shape[1], x.shape[axis], index.shape[0])
+    cdef Taps taps = Taps(&index[0, 0], index.shape[1], x.shape[axis], index.shape[0], NULL, NULL)
     cdef Py_ssize_t k, inner = 1
     for size in x.shape[axis + 1:]:
         inner *= size
     for k in range(taps.count * taps.outputs):
         if not 0 <= taps.index[k] < taps.inputs:
             raise ValueError("an index lies outside the axis")
-    if taps.count % 2 or not source.size:
-        raise ValueError("expected an even count of taps and an array that is not empty")
+    if taps.count % 4 or not source.size or (inner == 1 and base is not None):
+        raise ValueError("expected taps in fours, some samples, and no base along the last axis")
     cdef Py_ssize_t outer = source.size // (taps.inputs * inner)
     cdef void* factors = matching(weights, taps.count * taps.outputs, source.single, False)
     target.size = outer * taps.outputs * inner
     target.data = matching(out, target.size, source.single, True)
     require_apart(source, target)
+    if base is not None:
+        taps.base = matching(base, target.size, source.single, False)
+        taps.scale = matching(scale, target.size, source.single, False)
     cdef int threads = threads_for(target.size * taps.count, workers)
     with nogil:
         if source.single:
@@ -139,67 +153,4 @@ def resample(x, int axis, const int[:, ::1] index, weights, out, int workers):
             resample_all(
                 &taps, <double*>factors, <double*>source.data, <double*>target.data,
                 outer, inner, threads,
-            )
-
-
-ctypedef struct Grid:
-    Py_ssize_t planes, rows, columns
-    int edge
-
-
-cdef inline real flux(const real* x, const real* q, Py_ssize_t i, Py_ssize_t to) noexcept nogil:
-    return (q[i] + q[i + to]) * (x[i] - x[i + to])
-
-
-cdef inline Py_ssize_t beside(Py_ssize_t at, int side, Py_ssize_t size, int edge) noexcept nogil:
-    """How far it is to a neighbour; 0, so that nothing flows, where there is none."""
-    cdef Py_ssize_t source = source_of(at + side, size, edge)
-    return source - at if source >= 0 else 0
-
-
-cdef void roughness_row(
-    const Grid* grid, const real* x, const real* q, real own, real linked, real* out,
-    Py_ssize_t line,
-) noexcept nogil:
-    cdef Py_ssize_t i, end, n = grid.columns, plane = line // grid.rows, row = line % grid.rows
-    cdef Py_ssize_t up = n * beside(row, -1, grid.rows, grid.edge)
-    cdef Py_ssize_t down = n * beside(row, 1, grid.rows, grid.edge)
-    cdef Py_ssize_t front = n * grid.rows * beside(plane, -1, grid.planes, grid.edge)
-    cdef Py_ssize_t back = n * grid.rows * beside(plane, 1, grid.planes, grid.edge)
-    x, q, out = x + line * n, q + line * n, out + line * n
-    for i in range(1, n - 1):
-        out[i] = own * q[i] * x[i] + linked * (flux(x, q, i, -1) + flux(x, q, i, 1))
-    for end in range(2):
-        i = end * (n - 1)
-        out[i] = own * q[i] * x[i] + linked * (
-            flux(x, q, i, beside(i, -1, n, grid.edge)) + flux(x, q, i, beside(i, 1, n, grid.edge))
-        )
-    if grid.rows > 1:
-        for i in range(n):
-            out[i] += linked * (flux(x, q, i, up) + flux(x, q, i, down))
-    if grid.planes > 1:
-        for i in range(n):
-            out[i] += linked * (flux(x, q, i, front) + flux(x, q, i, back))
-
-
-def roughness(x, weights, double own, double linked, tuple shape, int edge, out, int workers):
-    """out[i] = own q[i] x[i] + linked * sum((q[i] + q[j]) / 2 * (x[i] - x[j])), j next to i."""
-    cdef Grid grid
-    grid.planes, grid.rows, grid.columns = (1,) * (3 - len(shape)) + shape
-    grid.edge = edge
-    cdef Samples source = samples(x, False), target = source
-    cdef Py_ssize_t line, lines = grid.planes * grid.rows
-    if source.size != lines * grid.columns or min(grid.planes, grid.rows, grid.columns) < 1:
-        raise ValueError(f"expected shape {shape}, not {x.shape}")
-    cdef void* q = matching(weights, source.size, source.single, False)
-    target.data = matching(out, source.size, source.single, True)
-    require_apart(source, target)
-    for line in prange(lines, nogil=True, num_threads=threads_for(4 * source.size, workers)):
-        if source.single:
-            roughness_row[float](
-                &grid, <float*>source.data, <float*>q, own, linked / 2, <float*>target.data, line
-            )
-        else:
-            roughness_row[double](
-                &grid, <double*>source.data, <double*>q, own, linked / 2, <double*>target.data, line
             )
