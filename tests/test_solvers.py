@@ -13,6 +13,7 @@ from lensolve import Convolution, Laplacian, tikhonov
 from lensolve._kernels import device_of
 from lensolve.operators import BOUNDARIES
 from lensolve.solvers import BandedCholesky, ConvergenceWarning, SpectralPreconditioner, cg
+from lensolve.solvers.banded import PanelCholesky
 
 GRIDS = [((150,), (12,)), ((9,), (31,)), ((19, 17), (6, 5)), ((1, 40), (1, 5))]
 
@@ -156,13 +157,15 @@ def test_cg_admits_what_float32_cannot_reach():
 
 
 @pytest.mark.parametrize("boundary", BOUNDARIES)
-def test_banded_factor(target, boundary):
-    A, L, y = problem((60,), (6,), boundary)
-    weights = np.random.default_rng(3).random(60).round(1)
+@pytest.mark.parametrize("kind", [BandedCholesky, PanelCholesky])
+@pytest.mark.parametrize(("size", "taps"), [(60, 6), (300, 131), (20, 13), (5, 12), (2, 1)])
+def test_banded_factor(target, boundary, kind, size, taps):
+    A, L, y = problem((size,), (taps,), boundary)
+    weights = np.random.default_rng(3).random(size).round(1)
     blur, stencil = A.tosparse().toarray(), L.tosparse().toarray()
     H = blur.T * weights @ blur + 0.3 * stencil.T @ stencil
-    factor = BandedCholesky([(A, weights), (L, 0.3)])
-    assert_allclose(factor.solve(H[:3]), np.eye(3, len(H)), atol=1e-9)
+    factor = kind([(A, weights), (L, 0.3)])
+    assert_allclose(factor.solve(H[:2]), np.eye(2, len(H)), atol=1e-9)
     assert_allclose(factor.log_determinant, np.linalg.slogdet(H)[1], rtol=1e-10)
     assert_allclose(factor.inverse_diagonal(), np.diag(np.linalg.inv(H)), rtol=1e-9)
 

@@ -101,3 +101,19 @@ def test_memory_does_not_grow_with_the_draws(monkeypatch):
         peaks.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
     assert peaks[1] < 1.5 * peaks[0]
+
+
+@pytest.mark.parametrize("origin", [0, 20])
+def test_faint_tails_of_a_response_are_left_out_of_the_factor(origin):
+    channel = np.arange(1500.0)
+    response = np.exp(-(((channel[:400] - 20) / 4) ** 2) / 2) + 0.02 * np.exp(-channel[:400] / 60)
+    decay = 5 + 1e4 * (channel > 300) * np.exp(-channel / 200)
+    mean = np.convolve(decay, response / response.sum())[:1500]
+    result = ls.deconvolve(np.random.default_rng(0).poisson(mean), response, origin=origin)
+    assert "tails" in result.uncertainty["method"]
+    posterior = result.posterior
+    identity = np.eye(posterior.x.size)
+    H = np.array([posterior.curvature.apply(unit, 0 * unit) for unit in identity])
+    exact = np.linalg.inv(H).diagonal()[posterior.model.frame]
+    errors = np.sqrt(posterior.variances.values / exact) - 1
+    assert np.sqrt(np.mean(errors**2)) < 0.02

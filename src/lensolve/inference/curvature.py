@@ -11,7 +11,7 @@ from .._typing import Array
 from ..operators import Convolution, Identity, Laplacian, as_operator
 from ..priors import Quadratic
 from ..solvers import BandedCholesky, Solution, SpectralPreconditioner, cg
-from ..solvers.banded import band_layout
+from ..solvers.bands import unwrapped
 from ..solvers.convergence import Product
 from ..solvers.dense import DenseCholesky
 from ..solvers.multilevel import Multilevel
@@ -63,12 +63,17 @@ class Curvature:
     def factorise(self, ridge: Array = None, emphasis: float = 1.0) -> Any:
         """The factor of H plus a diagonal `ridge`, with the data's part times `emphasis`."""
         terms = [(B, emphasis * np.asarray(self._host(w), float)) for B, w in self.data.terms()]
-        terms += [(B, self._host(w)) for B, w in self.prior.terms()]
+        terms += self.other_terms(ridge)
+        banded, dense = self._costs
+        return BandedCholesky(terms) if banded < dense else DenseCholesky(terms)
+
+    def other_terms(self, ridge: Array = None) -> list[tuple[Any, Array]]:
+        """All of H but the data's part, plus a diagonal `ridge`, as terms for a factor."""
+        terms = [(B, self._host(w)) for B, w in self._prior_terms]
         for diagonal in (self.barrier, ridge):
             if diagonal is not None:
                 terms.append((Identity(self.grid.shape), self._host(diagonal)))
-        banded, dense = self._costs
-        return BandedCholesky(terms) if banded < dense else DenseCholesky(terms)
+        return terms
 
     @property
     def factor_cost(self) -> float:
@@ -117,8 +122,12 @@ class Curvature:
         dense = (rows + size) * float(size) ** 2
         if len(self.grid.shape) > 1 or self.model.likelihood.correlated or not self.prior.narrow:
             return inf, dense
-        operators = [self.data.jacobian] + [B for B, _ in self.prior.terms()]
+        operators = [self.data.jacobian] + [B for B, _ in self._prior_terms]
         return 4 * (rows + size) * max(map(_span, operators)) ** 2, dense
+
+    @cached_property
+    def _prior_terms(self) -> list[tuple[Any, Array]]:
+        return self.prior.terms()
 
     def _prior_spectrum(self, shape: tuple[int, ...]) -> Array:
         return self.prior.weight * self.prior.spectrum(shape)
@@ -169,4 +178,4 @@ def _span(matrix: Any) -> float:
     entries: Any = getattr(operator, "matrix", None)
     if not scipy.sparse.issparse(entries):
         return inf
-    return band_layout([entries.copy()])[2]
+    return unwrapped(entries.copy())[1]

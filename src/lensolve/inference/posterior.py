@@ -16,6 +16,7 @@ from .mode import penalty_of
 from .model import Information, Model
 from .resolution import cautious
 from .setting import Setting
+from .short_blur import short_blur_variances
 from .variances import Variances, draw, marginal_variances, solved
 
 
@@ -75,7 +76,8 @@ class Posterior:
     @cached_property
     def variances(self) -> Variances:
         rng = self.grid.device.generator(self.seed)
-        found = marginal_variances(self.curvature, rng, self.exact)
+        found = None if self.exact else short_blur_variances(self.curvature)
+        found = found or marginal_variances(self.curvature, rng, self.exact)
         return found._replace(values=found.values[self.model.frame].astype(float))
 
     @property
