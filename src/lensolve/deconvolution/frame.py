@@ -2,14 +2,11 @@
 
 from dataclasses import dataclass, field, replace
 from functools import partial
-from math import prod
 from typing import Any
 
 import numpy as np
-from scipy.ndimage import uniform_filter
 
 from .._kernels import device_of
-from .._typing import Array
 from ..inference import Problem, Result
 from ..inference.readings import PreparedData, prepare_data
 from ..inference.setting import Setting
@@ -19,6 +16,7 @@ from ..inference.symbols import Lens
 from ..noise import NoiseLaw
 from ..operators import Convolution
 from ..priors import Hierarchical
+from .bounds import goes_negative, is_automatic
 from .orientation import seems_turned
 from .outliers import without_outliers
 from .psf_checks import PreparedPsf, prepare_psf
@@ -91,31 +89,6 @@ def setting_of(request: Request, optics: Optics) -> Setting:
     )  # fmt: skip
     readings = prepare_data(request.data, request.mask, request.saturation)
     return replace(problem.setting(readings), lenses=optics.lenses)
-
-
-def is_automatic(bounds: Any) -> bool:
-    return isinstance(bounds, str) and bounds == "auto"
-
-
-def goes_negative(law: NoiseLaw, values: Array, valid: Array, background: Any, ndim: int) -> Array:
-    """Whether additive noise fails to explain how far the data, or their local means, fall.
-
-    The last `ndim` axes are a frame's, and there is an answer for each frame.
-    """
-    frames, shape, axes = values.shape[:-ndim], values.shape[-ndim:], tuple(range(-ndim, 0))
-    if law.positive or not (valid & (values < background + law.offset)).any():
-        return np.zeros(frames, bool)
-    likelihood = law.observe(values, valid)
-    if likelihood.positive:
-        return np.zeros(frames, bool)
-    deviations = np.nan_to_num(likelihood.residuals(np.broadcast_to(background, values.shape)))
-    width = [min(n, {1: 25, 2: 5, 3: 3}[ndim]) for n in shape]
-    means = uniform_filter(deviations, width, mode="constant", axes=axes) * prod(width) ** 0.5
-    overall = deviations.sum(axes) / prod(shape) ** 0.5
-    lowest = np.minimum(np.minimum(deviations, means).min(axes), overall)
-    limit = np.sqrt(2 * np.log(prod(shape))) + 1.5
-    # Beside a bright peak, a slight dip is more likely an error in the sky that was taken off.
-    return lowest < -np.clip(0.02 * means.max(axes), limit, 4 * limit)
 
 
 def _diagnosed(

@@ -32,10 +32,12 @@ def without_outliers(data: PreparedData, psf: Array, law: NoiseLaw) -> PreparedD
         return data
 
     values = data.values
-    bends = np.abs(Laplacian(values.shape, "reflect", values.dtype).apply(values))
+    bends = Laplacian(values.shape, "reflect", values.dtype).apply(values).ravel()
+    np.abs(bends, out=bends)
     most = max(int(_MOST * values.size), 1)
     # Only the sharpest samples can qualify, so the rest are not looked at.
-    places = np.array(np.nonzero(bends > 6 * np.median(bends.ravel()[:: bends.size // 4096 + 1])))
+    sharpest = np.flatnonzero(bends > 6 * np.median(bends[:: bends.size // 4096 + 1]))
+    places = np.array(np.unravel_index(sharpest, values.shape))
     places = places[:, data.valid[*places] & _ring(data.valid, places, axes, 1).all(axis=0)]
     own, beside = values[*places].astype(float), _ring(values, places, axes, 1).astype(float)
     chosen = np.zeros(values.shape, bool)

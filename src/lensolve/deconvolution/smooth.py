@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 import scipy.sparse
-from scipy.ndimage import uniform_filter1d
 
 from .._kernels import Cpu
 from .._typing import Array
@@ -17,7 +16,7 @@ from ..solvers.banded import PanelCholesky
 from ..solvers.regularised import repeated_solver
 from ..solvers.side_by_side import Recurrence, Rows
 from .assembled import Assembled, Piece
-from .frame import goes_negative, is_automatic
+from .bounds import goes_negative, is_automatic
 from .frames import Frames
 from .ledger import Ledger
 from .memory import budget
@@ -294,5 +293,7 @@ def _first_guess(signal: Array, sensitivity: Array) -> Array:
     sensitivity = np.broadcast_to(sensitivity, signal.shape).astype(float)
     total = sensitivity.sum(axis=1, keepdims=True)
     faint = 0.05 * (abs(signal).sum(axis=1, keepdims=True, dtype=float) + 1) / total
-    local = uniform_filter1d(signal, 9, output=float).clip(0, None)
-    return faint + local / (uniform_filter1d(sensitivity, 9) + 1e-3 * total / signal.shape[1])
+    local = scipy.ndimage.uniform_filter1d(signal, 9, output=float).clip(0, None)
+    return faint + local / (
+        scipy.ndimage.uniform_filter1d(sensitivity, 9) + 1e-3 * total / signal.shape[1]
+    )

@@ -16,7 +16,7 @@ from ..inference.periodogram import patch_windows
 from ..inference.solving import check_options
 from ..operators.paths import fast_length
 from ..priors import Hierarchical
-from .frame import goes_negative, is_automatic
+from .bounds import goes_negative, is_automatic
 from .frames import Frames
 from .memory import budget, free_memory, in_bytes, in_words, workspace
 from .pooling import pooled

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy.ndimage import uniform_filter1d
 
+from .._boxes import box_sums
 from .._typing import Array
 
 _NEIGHBOURS = 16  # the samples next to a run of zeros that show what it should have read
@@ -56,7 +56,9 @@ def prepare_data(
     """
     readings = as_real(data, "data")
     values = np.array(np.ma.getdata(readings), dtype=result_dtype(readings.dtype), order="C")
-    valid = ~np.isnan(values) & ~np.ma.getmask(readings)
+    valid = ~np.isnan(values)
+    if np.ma.is_masked(readings):
+        valid &= ~np.ma.getmask(readings)
     if mask is not None:
         valid &= ~_fitted(np.ma.filled(as_real(mask, "mask", 0), 1), values, "mask").astype(bool)
     if not valid.any():
@@ -70,7 +72,9 @@ def prepare_data(
     start, end = dead_ends(values, valid) if detect and values.ndim == 1 else (0, 0)
     valid[:start] = valid[len(valid) - end :] = False
     if saturation is None:
-        found = find_saturation(values[valid]) if detect else None
+        found = (
+            find_saturation(values.ravel() if valid.all() else values[valid]) if detect else None
+        )
         return PreparedData(values, valid, found, (start, end))
     # In the data's own precision, or a reading clipped to the level may round to just below it.
     with np.errstate(over="ignore"):
@@ -128,7 +132,7 @@ def dead_ends(record: Array, valid: Array) -> tuple[int, int]:
     Such a run stops abruptly at level, noisy readings that are themselves rarely zero.
     """
     live = np.flatnonzero(record)
-    if not live.size:
+    if not live.size or (record[0] and record[-1]):
         return 0, 0
     runs = int(live[0]), int(record.size - 1 - live[-1])
     inside = slice(live[0], live[-1] + 1)
@@ -139,7 +143,7 @@ def dead_ends(record: Array, valid: Array) -> tuple[int, int]:
     edges = size[: 2 * _NEIGHBOURS], size[::-1][: 2 * _NEIGHBOURS]
     abrupt = [_ends_abruptly(edge, run) for edge, run in zip(edges, runs, strict=True)]
     # A jump to the record's full height may be the signal's own onset.
-    height = uniform_filter1d(size, _NEIGHBOURS).max()
+    height = box_sums(size, [_NEIGHBOURS], "symmetric").max() / _NEIGHBOURS
     start, end = (
         run if found and edge.mean() < height / 2 else 0
         for run, found, edge in zip(runs, abrupt, edges, strict=True)

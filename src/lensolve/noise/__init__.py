@@ -8,8 +8,10 @@ from .likelihood import Likelihood
 from .multiplicative import LogNormal, Multiplicative
 from .poisson import HighCount, Poisson
 from .poisson_gaussian import PoissonGaussian
+from .scatter import MEDIAN_SQUARE
 
 __all__ = [
+    "MEDIAN_SQUARE",
     "Additive",
     "Gaussian",
     "HighCount",

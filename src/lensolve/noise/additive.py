@@ -5,8 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
-from scipy.ndimage import median_filter
-from scipy.optimize import minimize_scalar
+import scipy  # loads ndimage and optimize, which are slow to import, on first use
 
 from .._density import Density
 from .._typing import Array
@@ -72,7 +71,7 @@ class Additive(NoiseLaw):
         density = self.density
         if np.ptp(density.quantile(np.array([1e-4, 1 - 1e-4]))) < _HEAVY * density.width:
             return signal
-        around = median_filter(signal, 7 if signal.ndim == 1 else 3, mode="mirror")
+        around = scipy.ndimage.median_filter(signal, 7 if signal.ndim == 1 else 3, mode="mirror")
         reach = 3 * density.width * self.scale / unit
         return signal.clip(around - reach, around + reach).astype(signal.dtype)
 
@@ -92,7 +91,8 @@ class Additive(NoiseLaw):
         def cost(stretch: float) -> float:
             return self.density.cost(residuals / (guess * np.exp(stretch)))[0].mean() + stretch
 
-        return replace(self, scale=guess * np.exp(minimize_scalar(cost, bounds=(-4, 8)).x))
+        stretch = scipy.optimize.minimize_scalar(cost, bounds=(-4, 8)).x
+        return replace(self, scale=guess * np.exp(stretch))
 
     def is_positive(self, probe: Array) -> bool:
         return False

@@ -3,9 +3,9 @@
 from functools import partial
 
 import numpy as np
-from scipy.ndimage import minimum_filter, uniform_filter
 from scipy.special import chdtri
 
+from .._boxes import box_sums
 from .._typing import Array
 from .gaussian import Gaussian
 from .law import NoiseLaw
@@ -48,7 +48,7 @@ def estimate(
     data = np.asarray(data)
     valid = np.isfinite(data) if valid is None else np.asarray(valid)
     psf = np.ones((1,) * data.ndim) if psf is None else np.asarray(psf, np.float64)
-    readings = data[valid]
+    readings = data.ravel() if valid.all() else data[valid]
     if not readings.size:
         raise ValueError("no sample is left to show the noise; give the noise law in full")
     if law is not None:
@@ -63,14 +63,16 @@ def estimate(
         return Poisson(1 / step)
 
     rise = np.maximum(scatter.level - scatter.darkest, 0)
-    slope, dark = scatter.line(scatter.darkest)
+    slope, dark = scatter.line_from_darkest
     curve, constant = slope * rise + max(dark, scatter.floor), scatter.constant()
     negative = scatter.darkest < -2 * np.sqrt(curve.min())
     if negative or not _differs(scatter, curve, constant):
         if _are_islands(data, valid, readings):
             return Poisson(1 / (step or _FAINTEST * float(readings.max())))
         # Coarse rounding leaves smooth parts flat, so that their error goes unseen.
-        rounding = step / np.sqrt(12) if np.ptp(readings.astype(float)) > 16 * step else 0
+        rounding = (
+            step / np.sqrt(12) if float(readings.max()) - float(readings.min()) > 16 * step else 0
+        )
         return Gaussian(max(np.sqrt(constant) * scatter.unit, rounding))
 
     if step and _are_islands(data, valid, readings):
@@ -150,11 +152,12 @@ def _vary_as_counts(scatter: Scatter, step: float) -> bool:
 
 def _are_islands(data: Array, valid: Array, readings: Array) -> bool:
     """Whether the data are small features among zeros, so that what varies is their shape."""
-    if readings.min() < 0 or not 0 < np.count_nonzero(readings) < readings.size / 3:
+    if readings.min() < 0 or not 0 < np.count_nonzero(readings > 0) < readings.size / 3:
         return False
     lit = valid & (data > 0)
     reach = [1 if n == 1 else 17 if data.ndim == 1 else 9 for n in data.shape]
-    return bool(np.mean(minimum_filter(lit | ~valid, reach)[lit]) < 0.25)
+    dark_around = box_sums((valid & ~lit).astype(np.uint16), reach)
+    return bool(np.mean(dark_around[lit] == 0) < 0.25)
 
 
 def _are_drawn_shapes(data: Array, valid: Array, readings: Array) -> bool:
@@ -162,8 +165,7 @@ def _are_drawn_shapes(data: Array, valid: Array, readings: Array) -> bool:
     if not _are_islands(data, valid, readings) or np.unique(readings).size > 5:
         return False
     lit = valid & (data > 0)
-    company = uniform_filter(lit, 3, np.float32, mode="constant")[lit] * 3**data.ndim
-    return bool(company.min() > 1.5)
+    return bool(box_sums(lit.astype(np.uint16), [3] * data.ndim)[lit].min() > 1)
 
 
 def _differs(scatter: Scatter, better: Array, worse: Array) -> bool:
@@ -174,8 +176,8 @@ def _differs(scatter: Scatter, better: Array, worse: Array) -> bool:
 
 def _smoothed(data: Array, valid: Array, blurred_axes: int) -> Array:
     """Local means over the valid samples, so that a sample's own noise barely sets its weight."""
-    box = [1] * (data.ndim - blurred_axes) + [7 if blurred_axes == 1 else 3] * blurred_axes
-    total = uniform_filter(np.where(valid, data, 0), box, np.float64)
-    return (
-        total if valid.all() else total / np.maximum(uniform_filter(valid, box, np.float64), 0.01)
-    )
+    box = [7 if blurred_axes == 1 else 3] * blurred_axes
+    total = box_sums(np.where(valid, data, 0).astype(np.float64), box, "symmetric")
+    if valid.all():
+        return total / np.prod(box)
+    return total / np.maximum(box_sums(valid.astype(np.uint16), box, "symmetric"), 1)

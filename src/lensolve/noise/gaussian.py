@@ -99,7 +99,9 @@ class Gaussian(NoiseLaw):
         return (data - mean) / self.sigma / self.sigma
 
     def moments(self, mean: Array) -> tuple[Array, Array]:
-        return mean, self.sigma
+        if self.covariance is None:
+            return mean, self.sigma
+        return mean, np.sqrt(self.covariance.diagonal()).reshape(np.shape(mean))
 
     def information(self, mean: Array) -> Array:
         return np.broadcast_to(self.sigma**-2.0, np.shape(mean))
@@ -137,7 +139,7 @@ class CorrelatedLikelihood(Likelihood):
 
     def __init__(self, law: Gaussian, data: Array, *settings: Any) -> None:
         law.require(np.shape(data))
-        deviations = np.sqrt(law.covariance.diagonal()).reshape(np.shape(data))
+        _, deviations = law.moments(data)
         super().__init__(Gaussian(deviations), data, *settings)
         self._errors = law._errors.among(self._index)
 

@@ -85,11 +85,14 @@ class Likelihood:
 
     def signal(self) -> Array:
         """A rough unbiased reading of the mean; the average of the rest at masked samples."""
-        valid: Any = ... if self._everywhere else self._valid
-        law = self.law if self._everywhere else self.law.at(valid)
-        rough = law.signal(self._data[valid].astype(np.float64)) / self.unit
-        signal = np.full(self._data.shape, rough.mean(), self.dtype)
-        signal[valid] = rough
+        if self._everywhere:
+            signal = np.empty(self._data.shape, self.dtype)
+            np.divide(self.law.signal(self._data.astype(np.float64)), self.unit, out=signal)
+        else:
+            readings = self._data[self._valid].astype(np.float64)
+            rough = self.law.at(self._valid).signal(readings) / self.unit
+            signal = np.full(self._data.shape, rough.mean(), self.dtype)
+            signal[self._valid] = rough
         return self.device.xp.asarray(signal)
 
     def misfit(self, mean: Array, gradient: Array) -> float:
@@ -195,7 +198,7 @@ class Likelihood:
 
     @cached_property
     def _baseline(self) -> float:
-        readings = self._data[self._measured].astype(np.float64)
+        readings = self._data[self._measured].astype(np.float64)  # not kept, unlike `_readings`
         baseline = self.law.at(self._measured).baseline(readings)
         return float(np.sum(np.broadcast_to(baseline, readings.shape)))
 

@@ -1,13 +1,15 @@
 """Local variances against local means: what the data say about their own noise."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache, cached_property
+from itertools import product
 
 import numpy as np
-from scipy.optimize import nnls
 from scipy.special import chdtri
 
 from .._typing import Array
+
+MEDIAN_SQUARE = 0.455  # of a standard normal variable
 
 _ROUNDS = 8
 _MOST_LEAK = 0.5
@@ -42,16 +44,20 @@ class Scatter:
         regressors = np.stack([np.maximum(self.level - pivot, 0), np.ones_like(self.level)])
         free = np.array([slope is None, base is None])
         line = np.array([slope or 0.0, base or 0.0])
-        rest, least = self.power - line @ regressors, self._least
+        rest, unknown, least = self.power - line @ regressors, regressors[free], self._least
         fitted = np.full_like(self.power, max(self.power.mean(), least))
         for _ in range(_ROUNDS):
-            line[free] = _regress(regressors[free], rest, 1 / (fitted + self.leak))
+            line[free] = _regress(unknown, rest, 1 / (fitted + self.leak))
             fitted = np.sqrt(fitted * np.maximum(line @ regressors, least))
         return float(line[0]), float(line[1])
 
+    @cached_property
+    def line_from_darkest(self) -> tuple[float, float]:
+        return self.line(self.darkest)
+
     def constant(self) -> float:
         """The mean variance."""
-        slope, base = self.line(self.darkest)
+        slope, base = self.line_from_darkest
         return max(slope * np.maximum(self.level - self.darkest, 0).mean() + base, self.floor)
 
     def evidence(self, better: Array, worse: Array) -> float:
@@ -96,7 +102,9 @@ class Scatter:
 
 def least_variance(values: Array) -> float:
     """A variance too small to matter for these values, whose largest is about 1 in size."""
-    return max(1e-8 * float(values.var()), 1e-12) if np.ptp(values) else 1e-6
+    if (values == values.flat[0]).all():
+        return 1e-6
+    return max(1e-8 * float(np.vdot(values, values) / values.size - values.mean() ** 2), 1e-12)
 
 
 def residual_scatter(residuals: Array, mean: Array, leverage: float) -> Scatter:
@@ -109,9 +117,22 @@ def residual_scatter(residuals: Array, mean: Array, leverage: float) -> Scatter:
 
 
 def _regress(regressors: Array, values: Array, weights: Array) -> Array:
-    """Non-negative least squares, reduced to its normal equations since regressors are few."""
-    weighted = regressors * weights
-    gram, target = np.einsum("ik,jk", weighted, weighted), weighted @ (values * weights)
+    """Non-negative least squares. Regressors are so few that each subset of them can be tried."""
+    weighted = regressors * (weights * weights)
+    gram, target = weighted @ regressors.T, weighted @ values
     norms = np.sqrt(gram.diagonal()) + 1e-150
-    lower = np.linalg.cholesky(gram / np.outer(norms, norms) + 1e-12 * np.eye(len(norms)))
-    return nnls(lower.T, np.linalg.solve(lower, target / norms))[0] / norms * (norms > 1e-100)
+    used, pairs, ridge = _subsets(len(gram))
+    targets = used * (target / norms)
+    fits = np.linalg.solve(pairs * (gram / norms / norms[:, None]) + ridge, targets[..., None])[
+        ..., 0
+    ]
+    allowed = fits.min(axis=1) >= 0
+    best = 0 if allowed[0] else np.argmax(np.where(allowed, (fits * targets).sum(axis=1), -1))
+    return fits[best] / norms * (norms > 1e-100)
+
+
+@cache
+def _subsets(count: int) -> tuple[Array, Array, Array]:
+    """For each subset, the whole first: a mask of members, one of pairs, and a faint ridge."""
+    used = np.array(list(product((1.0, 0.0), repeat=count)))
+    return used, used[:, :, None] * used[:, None], 1e-12 * np.eye(count)

@@ -11,32 +11,31 @@ import scipy.fft
 from numpy.lib.stride_tricks import sliding_window_view
 
 from .._typing import Array, Shape
-from .scatter import Scatter, least_variance
+from .scatter import MEDIAN_SQUARE, Scatter, least_variance
 
 _SIDES = {1: (16, 10, 6, 4, 3, 2), 2: (8, 6, 4, 3, 2), 3: (5, 4, 3, 2)}  # by number of axes
 _MOST_PATCHES = 4096
 _ENOUGH_PATCHES = 200
-_MEDIAN_SQUARE = 0.455  # of a standard normal
 
 
 def measure(data: Array, valid: Array, psf: Array) -> Scatter:
     """The noise of `data` patch by patch. Leading axes that `psf` lacks index frames."""
     patches, shape, independence = _patches(data, valid, psf.ndim)
-    unit = float(np.abs(patches).max()) or 1.0
+    unit = float(max(patches.max(), -patches.min())) or 1.0
     patches /= unit
     floor = least_variance(patches)
     # Padded, clipped and empty parts show no noise, and so say nothing of it.
-    varied = np.ptp(patches, axis=1) > 0
+    varied = (patches != patches[:, :1]).any(axis=1)
     if not varied.any():
         return Scatter(unit, patches.mean(axis=1), np.zeros(len(patches)), 1, 1, floor)
-    patches = patches[varied]
-    zeros = np.mean(patches == 0, axis=1)
+    zeros = np.count_nonzero(patches == 0, axis=1) / patches.shape[1]
     # Where zeros are rare, a patch with many lies on the rim of such a part.
-    if not np.median(zeros):
-        patches = patches[zeros < 0.1]
+    kept = varied if np.median(zeros[varied]) else varied & (zeros < 0.1)
+    patches = patches if kept.all() else patches[kept]
 
     gains, patterns = _patterns(psf, shape[len(shape) - psf.ndim :])
-    power = (patches @ patterns) ** 2
+    power = patches @ patterns
+    power *= power
     split = gains.size - max(gains.size // 4, 1)
     loud, quiet = slice(max(split, 1)), slice(split, None)
     # Patterns nearer the stop band foretell its signal better, down to where noise takes over.
@@ -52,21 +51,26 @@ def measure(data: Array, valid: Array, psf: Array) -> Scatter:
         return scatter
     scatter = scatter.cleaned(structure)
 
-    slope, base = scatter.line(scatter.darkest)
+    slope, base = scatter.line_from_darkest
     variance = np.maximum(slope * np.maximum(level - scatter.darkest, 0) + base, floor)
     top = slice(max(gains.size // 6, 3))
     strength = power[:, top].mean(axis=1) / gains[top].mean() / variance
-    excess = _excess(power / variance[:, None], strength, gains, independence)
+    excess = _excess(power, variance, strength, gains, independence)
+    if excess == 1:
+        return scatter
     return replace(scatter, power=scatter.power * excess, leak=scatter.leak * excess)
 
 
-def _excess(power: Array, strength: Array, gains: Array, independence: float) -> float:
+def _excess(
+    power: Array, variance: Array, strength: Array, gains: Array, independence: float
+) -> float:
     """How much stronger the noise is just past the pass band than in the quietest patterns.
 
     Resampling smooths noise, but what disturbs a restoration is the noise beside the signal.
     """
     calm = strength <= np.quantile(strength, 0.3)
-    spectrum = np.median(power[calm], axis=0) / _MEDIAN_SQUARE
+    ranked = np.sort(np.ascontiguousarray(power[calm].T) / variance[calm])  # faster than a median
+    spectrum = (ranked[:, (calm.sum() - 1) // 2] + ranked[:, calm.sum() // 2]) / (2 * MEDIAN_SQUARE)
     signal = np.median(strength[calm]) * gains
     past = np.flatnonzero(signal < 0.05 * spectrum)[: max(gains.size // 6, 3)]
     if not past.size:
