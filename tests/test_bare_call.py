@@ -178,3 +178,13 @@ def test_a_bright_sky_grows_no_false_stars():
     assert estimate[sky].std() < 10 / 5  # the noise's deviation is 10
     assert estimate[sky].max() - 100 < 10 / np.linalg.norm(PSF)  # and this, of a point's flux
     assert estimate.max() > 2e4
+
+
+def test_noise_clipped_at_zero_raises_no_background():
+    truth = (scene("clouds") - 200).clip(0) / 4
+    mean = signal.convolve(truth, PSF, "valid")
+    data, truth = mean + np.random.default_rng(2).normal(0, 5, mean.shape), truth[7:-7, 7:-7]
+    clipped, whole = ls.deconvolve(data.clip(0), PSF), ls.deconvolve(data, PSF)
+    low, high = clipped.interval(0.95)
+    assert np.mean((low <= truth) & (truth <= high)) > 0.9
+    assert error(clipped.estimate, truth) < 1.1 * error(whole.estimate, truth)

@@ -177,3 +177,16 @@ def test_refit_counts_the_freedom_that_the_fit_used():
     assert law.sigma == pytest.approx(np.std(data[:3], ddof=1))
     with pytest.raises(ValueError, match="leverage"):
         noise.Gaussian().refit(data, mean, leverage=1)
+
+
+@pytest.mark.parametrize("rounded", [False, True])
+def test_noise_clipped_at_zero_is_recognised(rounded):
+    data = noise.ClippedGaussian(6).simulate(200 * blurred("stars"), 12)
+    law = estimate(None, data.round() if rounded else data, psf=BLUR)
+    assert type(law) is noise.ClippedGaussian
+    assert law.sigma == pytest.approx(6, rel=0.08)
+
+
+def test_clipped_counts_are_not_taken_for_a_constant_variance():
+    data = noise.PoissonGaussian(2).simulate(300 * blurred("edges") ** 6, 13).clip(0)
+    assert type(estimate(None, data, psf=BLUR)) is not noise.ClippedGaussian

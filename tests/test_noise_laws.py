@@ -366,3 +366,17 @@ def test_a_covariance_matches_the_multivariate_normal(store):
     assert_allclose(likelihood.log_likelihood(mean / 2), marginal.logpdf(data[valid]), rtol=1e-12)
     censored = law.observe(data, valid, saturation=0.5, unit=2)
     assert_gradient(lambda at: evaluate(censored, at), mean)
+
+
+def test_a_clipped_reading_counts_by_its_probability():
+    law, mean = noise.ClippedGaussian(MAP), np.random.default_rng(2).uniform(-2, 3, SHAPE)
+    data, normal = law.simulate(mean, 3), stats.norm(mean, MAP)
+    expected = np.where(data > 0, normal.logpdf(data), normal.logcdf(0))
+    assert_allclose(law.log_likelihood(data, mean), expected.sum())
+    slopes = (law.log_density(data, mean - 1e-6) - law.log_density(data, mean + 1e-6)) / 2e-6
+    assert_allclose(law.misfit(data, mean)[1], slopes, atol=1e-6)
+    assert_allclose(evaluate(law.observe(data), mean)[1], slopes, atol=1e-6)
+    first, second = (stats.norm(1, 2).expect(lambda y, k=k: y**k, lb=0) for k in (1, 2))
+    assert_allclose(noise.ClippedGaussian(2).moments(1.0), (first, np.sqrt(second - first**2)))
+    with pytest.raises(ValueError, match="negative"):
+        law.observe(data - 1)

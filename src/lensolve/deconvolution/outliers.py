@@ -9,7 +9,7 @@ import numpy as np
 
 from .._typing import Array
 from ..inference.readings import PreparedData
-from ..noise import Gaussian, NoiseLaw, Poisson, PoissonGaussian
+from ..noise import ClippedGaussian, Gaussian, NoiseLaw, Poisson, PoissonGaussian
 from ..operators import Laplacian
 
 _DEVIATIONS = 8.0  # of the noise, by which an outlier stands clear of all its neighbours
@@ -19,7 +19,7 @@ _MOST = 0.01  # of the samples; more than that are a sign of the wrong PSF inste
 
 def without_outliers(data: PreparedData, psf: Array, law: NoiseLaw) -> PreparedData:
     """The same data with any such samples masked, and counted."""
-    light_tailed = isinstance(law, Gaussian | Poisson | PoissonGaussian)
+    light_tailed = isinstance(law, Gaussian | ClippedGaussian | Poisson | PoissonGaussian)
     if not light_tailed or getattr(law, "covariance", None) is not None:
         return data
     padded = np.pad(psf, 2)

@@ -1,6 +1,7 @@
 """Noise laws: how readings scatter about their mean."""
 
 from .additive import Additive
+from .clipped import ClippedGaussian
 from .estimation import estimate
 from .gaussian import Gaussian
 from .law import NoiseLaw
@@ -13,6 +14,7 @@ from .scatter import MEDIAN_SQUARE
 __all__ = [
     "MEDIAN_SQUARE",
     "Additive",
+    "ClippedGaussian",
     "Gaussian",
     "HighCount",
     "Likelihood",

@@ -7,6 +7,7 @@ from scipy.special import chdtri
 
 from .._boxes import box_sums
 from .._typing import Array
+from .clipped import ClippedGaussian, clipped_variances
 from .gaussian import Gaussian
 from .law import NoiseLaw
 from .poisson import Poisson
@@ -36,6 +37,7 @@ def estimate(
     The choice is the first of these that fits:
 
     - `Poisson`, if the readings are multiples of a step and vary as counts of it do;
+    - `ClippedGaussian`, if they pile up at zero, and their variance falls there as clipping has it;
     - `Gaussian`, if the variance does not grow with the signal, or the signal goes negative,
       unless the data are small features among zeros, which a constant variance would not leave;
     - `Poisson` with a fitted gain, if the variance is proportional to the signal;
@@ -65,6 +67,8 @@ def estimate(
     rise = np.maximum(scatter.level - scatter.darkest, 0)
     slope, dark = scatter.line_from_darkest
     curve, constant = slope * rise + max(dark, scatter.floor), scatter.constant()
+    if sigma := _clipped_deviation(scatter, readings, step, curve):
+        return ClippedGaussian(sigma)
     negative = scatter.darkest < -2 * np.sqrt(curve.min())
     if negative or not _differs(scatter, curve, constant):
         if _are_islands(data, valid, readings):
@@ -127,8 +131,8 @@ def widened(law: NoiseLaw, factor: float) -> NoiseLaw:
         return PoissonGaussian(law.read_noise / factor**0.5, law.gain / factor, law.offset)
     if isinstance(law, Poisson):
         return Poisson(law.gain / factor, law.offset)
-    assert isinstance(law, Gaussian)
-    return Gaussian(law.sigma * factor**0.5)
+    assert isinstance(law, Gaussian | ClippedGaussian)
+    return type(law)(law.sigma * factor**0.5)
 
 
 def _vary_as_counts(scatter: Scatter, step: float) -> bool:
@@ -148,6 +152,18 @@ def _vary_as_counts(scatter: Scatter, step: float) -> bool:
         if not low / 1.15 - doubt < ratio < high * 1.15 + doubt:
             return False
     return True
+
+
+def _clipped_deviation(scatter: Scatter, readings: Array, step: float, line: Array) -> float:
+    """That of Gaussian noise, if clipping it at zero fits as well as this `line`; else 0."""
+    if readings.min() != 0 or not 0.05 < np.mean(readings == 0) < 0.6 or scatter.level.size < 100:
+        return 0.0
+    sigma, curve = clipped_variances(scatter)
+    if not 0.1 * sigma < scatter.darkest < sigma or sigma * scatter.unit < 1.5 * step:
+        return 0.0
+    spread = np.maximum(curve, line) + scatter.leak
+    clipped, linear = (np.mean(((scatter.power - fit) / spread) ** 2) for fit in (curve, line))
+    return sigma * scatter.unit if clipped < 1.05 * linear else 0.0
 
 
 def _are_islands(data: Array, valid: Array, readings: Array) -> bool:

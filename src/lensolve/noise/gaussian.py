@@ -107,8 +107,8 @@ class Gaussian(NoiseLaw):
         return np.broadcast_to(self.sigma**-2.0, np.shape(mean))
 
     def tail_cost(self, level: Array, mean: Array) -> tuple[Array, Array]:
-        z = (level - mean) / self.sigma
-        return -log_ndtr(-z), -np.sqrt(2 / np.pi) / erfcx(z / np.sqrt(2)) / self.sigma
+        cost, slope = normal_tail_cost((level - mean) / self.sigma)
+        return cost, slope / -self.sigma
 
     def filled(self, data: Array, valid: Array, measure: Callable[[Array], Scatter]) -> Self:
         scatter = measure(data)
@@ -127,6 +127,11 @@ class Gaussian(NoiseLaw):
     @cached_property
     def _errors(self) -> Covariance:
         return Covariance(self.covariance)
+
+
+def normal_tail_cost(z: Array) -> tuple[Array, Array]:
+    """``-log P(standard normal >= z)`` and its derivative."""
+    return -log_ndtr(-z), np.sqrt(2 / np.pi) / erfcx(z / np.sqrt(2))
 
 
 class CorrelatedLikelihood(Likelihood):

@@ -5,10 +5,11 @@ from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
-from scipy.special import erfcx, exprel, gammaln, log_ndtr, logsumexp, wrightomega
+from scipy.special import exprel, gammaln, log_ndtr, logsumexp, wrightomega
 
 from .._kernels import Cpu
 from .._typing import Array
+from .gaussian import normal_tail_cost
 from .law import NoiseLaw
 from .likelihood import KernelForm
 from .poisson import calibrate, log_poisson, log_poisson_tail, photons
@@ -152,4 +153,5 @@ def _saddle_point_tail(y: Array, u: Array, variance: Array) -> tuple[Array, Arra
 
     z, step = deviate(0), 1e-5
     rise = (deviate(step) - deviate(-step)) / (2 * step) * np.exp(tilt) / (rate + variance)
-    return -log_ndtr(-z), -rise * np.sqrt(2 / np.pi) / erfcx(z / np.sqrt(2))
+    cost, slope = normal_tail_cost(z)
+    return cost, -rise * slope

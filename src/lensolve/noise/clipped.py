@@ -1,0 +1,87 @@
+"""Gaussian noise whose negative readings were set to zero."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy.special import ndtr
+
+from .._typing import Array
+from .gaussian import Gaussian, normal_tail_cost
+from .law import NoiseLaw
+from .scatter import Scatter
+
+_DENSITY_AT_ZERO = (2 * np.pi) ** -0.5
+
+
+@dataclass(frozen=True)
+class ClippedGaussian(NoiseLaw):
+    """``reading = max(mean + error, 0)``, with normal errors of deviation `sigma`.
+
+    A reading of zero counts by its probability, ``Phi(-mean / sigma)``. Taken at face value, such
+    readings would raise an empty background by 0.4 `sigma`.
+    """
+
+    sigma: Any
+
+    estimable = ("sigma",)
+
+    def __post_init__(self) -> None:
+        if self.sigma is None:
+            raise ValueError("ClippedGaussian's sigma must be given; or leave noise out altogether")
+        self._settle("sigma")
+
+    def log_density(self, data: Array, mean: Array) -> Array:
+        return -self.cost(data, mean)[0] - (data > 0) * np.log(self.sigma / _DENSITY_AT_ZERO)
+
+    def simulate(self, mean: Array, rng: Any = None) -> Array:
+        return np.maximum(Gaussian(self.sigma).simulate(mean, rng), 0)
+
+    def check(self, data: Array) -> None:
+        if (data < 0).any():
+            raise ValueError("ClippedGaussian readings cannot be negative; use Gaussian")
+
+    def score(self, data: Array, mean: Array) -> Array:
+        return -self.cost(data, mean)[1]
+
+    def cost(self, data: Array, mean: Array) -> tuple[Array, Array]:
+        slope = np.atleast_1d((mean - data) / self.sigma)
+        cost, clipped = slope * slope / 2, np.broadcast_to(data <= 0, slope.shape)
+        cost[clipped], slope[clipped] = normal_tail_cost(slope[clipped])
+        return cost, slope / self.sigma
+
+    def tail_cost(self, level: Array, mean: Array) -> tuple[Array, Array]:
+        cost, slope = normal_tail_cost((level - mean) / self.sigma)
+        return cost, slope / -self.sigma
+
+    def moments(self, mean: Array) -> tuple[Array, Array]:
+        centre, variance = _moments(np.maximum(mean / self.sigma, -5))
+        return self.sigma * centre, self.sigma * np.sqrt(variance)
+
+    def information(self, mean: Array) -> Array:
+        """That without clipping, which takes at most a fifth of it at a mean of zero or more."""
+        return np.broadcast_to(self.sigma**-2.0, np.shape(mean))
+
+    def signal(self, data: Array) -> Array:
+        """Zeros become the mean of negative errors, which leaves a bias under `sigma` / 20."""
+        return np.where(data > 0, data, -2 * _DENSITY_AT_ZERO * self.sigma)
+
+    def is_positive(self, probe: Array) -> bool:
+        return False
+
+
+def clipped_variances(scatter: Scatter) -> tuple[float, Array]:
+    """The deviation before clipping that fits best, and the variance that it leaves each group."""
+    centres, variances = _moments(np.linspace(-3, 5, 81))
+    power, shares = max(float(scatter.power.mean()), scatter.floor), np.ones(1)
+    for _ in range(8):
+        sigma = float(np.sqrt(power / shares.mean()))
+        shares = np.interp(scatter.level / sigma, centres, variances)
+    return sigma, sigma**2 * shares
+
+
+def _moments(z: Array) -> tuple[Array, Array]:
+    """The mean and the variance of ``max(z + standard normal, 0)``."""
+    above, density = ndtr(z), _DENSITY_AT_ZERO * np.exp(-z * z / 2)
+    excess = density - z * ndtr(-z)
+    return z + excess, above - excess * (z + excess)
