@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from . import noise as noise
     from . import priors as priors
     from . import psf as psf
+    from . import solvers as solvers
     from .deconvolution import deconvolve as deconvolve
     from .inference import Nonlinear as Nonlinear
     from .inference import Problem as Problem
@@ -24,7 +25,7 @@ if TYPE_CHECKING:
 __version__ = Path(__file__).with_name("VERSION").read_text().strip()
 
 # Names load on first use, so that `lensolve --help` does not wait for SciPy.
-_MODULES = ("examples", "noise", "priors", "psf")
+_MODULES = ("examples", "noise", "priors", "psf", "solvers")
 _HOMES = {
     "Convolution": "operators",
     "Laplacian": "operators",

@@ -1,7 +1,6 @@
 """A result that is put together from those of frames or tiles."""
 
 import copy
-import warnings
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -12,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from .._typing import Array
+from .._warnings import warn
 from ..inference import Result
 from ..inference.result import Sum
 from ..inference.summary import summarise
@@ -184,11 +184,10 @@ class Assembled:
             index, error = next(iter(errors.items()))
             if len(errors) == self.ledger.codes.size and not self.pieces:
                 raise ValueError(error)
-            warnings.warn(
+            warn(
                 f"{len(errors)} of {self.ledger.codes.size} frames could not be solved and are "
                 f"NaN; at {', '.join(map(str, index)) or 'a tile'}: {error}",
                 ConvergenceWarning,
-                stacklevel=4,
             )
         return self
 

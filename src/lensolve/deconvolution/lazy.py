@@ -1,6 +1,5 @@
 """Tiles as a Dask graph, which any of its schedulers can run."""
 
-import warnings
 from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import replace
@@ -16,6 +15,7 @@ from dask.base import tokenize
 from dask.highlevelgraph import HighLevelGraph
 
 from .._typing import Array
+from .._warnings import warn
 from ..operators.boundaries import along
 from ..solvers import ConvergenceWarning
 from .assembled import Assembled, Piece, frame_records, layers
@@ -155,7 +155,7 @@ def _solve_tile(request: Request) -> Any:
     with one_blas_thread():
         result = solve_tile(request)
     for error in set(getattr(result, "errors", {}).values()):
-        warnings.warn(f"part of the estimate is NaN: {error}", ConvergenceWarning, stacklevel=1)
+        warn(f"part of the estimate is NaN: {error}", ConvergenceWarning)
     return result
 
 

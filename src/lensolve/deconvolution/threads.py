@@ -5,23 +5,30 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from typing import Any
 
 from threadpoolctl import threadpool_limits
+
+from .._warnings import Held, holding, warn
 
 
 def each(
     function: Callable[[Any], Any], items: Sequence[Any], threads: int, progress: bool = False
 ) -> list[Any]:
     """``[function(item) for item in items]``."""
+    held: Held = []
     with ExitStack() as stack:
         results: Any = map(function, items)
         if threads > 1 and len(items) > 1:
             stack.enter_context(one_blas_thread())
             pool = ThreadPoolExecutor(threads)
             stack.callback(pool.shutdown, wait=False, cancel_futures=True)  # for Ctrl-C
-            results = pool.map(function, items)
-        return list(counted(results, len(items), progress))
+            results = pool.map(partial(holding, held, function), items)
+        results = list(counted(results, len(items), progress))
+    for message, category in held:
+        warn(message, category)
+    return results
 
 
 def counted(items: Any, total: int, shown: bool) -> Any:

@@ -1,6 +1,5 @@
 """Asymptotically exact draws from the posterior, by Gibbs sampling."""
 
-import warnings
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from math import exp, inf, isfinite, log
@@ -12,6 +11,7 @@ import numpy as np
 from .._density import Density
 from .._extras import require
 from .._typing import Array
+from .._warnings import warn
 from ..noise import Gaussian, NoiseLaw
 from ..priors import Hierarchical, Histogram, Prior
 from ..solvers import ConvergenceWarning
@@ -174,10 +174,9 @@ class Sampler:
             mean, std, summarised("ess"), summarised("rhat"), kept, thinning, traces, method
         )
         if not found.converged:
-            warnings.warn(
+            warn(
                 f"the chains have not mixed, as R-hat is over {_MIXED}; take more draws",
                 ConvergenceWarning,
-                stacklevel=3,
             )
         return found
 

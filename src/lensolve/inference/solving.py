@@ -1,6 +1,5 @@
 """From a setting to its result: estimate what is unknown, then find the mode."""
 
-import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -9,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._typing import Array
+from .._warnings import warn
 from ..noise import Gaussian, NoiseLaw, estimate
 from ..noise.estimation import widened
 from ..operators import Convolution
@@ -69,11 +69,10 @@ def solve(
             solution = find_mode(model, penalty, solution.x.astype(float), rtol)
     solution = Solution(solution.x, solution.converged, spent + solution.iterations)
     if not solution.converged:
-        warnings.warn(
+        warn(
             f"the solve did not reach rtol={rtol:g} in {solution.iterations} iterations; "
             "a stronger prior or a larger rtol would help",
             ConvergenceWarning,
-            stacklevel=3,
         )
     posterior = Posterior(replace(model, tick=no_progress), penalty, solution.x, gaussian, seeds[0])
     converged = solution.converged and settled
@@ -132,10 +131,9 @@ def _calibrate(
     x = starting_point(model)
     fit = fit_parameters(setting, model, noise, law, prior, x, others)
     if not fit.settled:
-        warnings.warn(
+        warn(
             "the estimates of the noise and the prior's scale did not settle; give one of them",
             ConvergenceWarning,
-            stacklevel=4,
         )
     if fit.law is not law:
         model = _model(setting, fit.law)

@@ -1,10 +1,10 @@
 """The diagonal of the inverse of the curvature, by the cheapest way that is good enough."""
 
-import warnings
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from .._typing import Array
+from .._warnings import warn
 from ..solvers import ConvergenceWarning
 from .curvature import AFFORDABLE, CHEAP, Curvature
 from .pooling import Pool
@@ -31,11 +31,10 @@ def draw(curvature: Curvature, rng: Any, rtol: float) -> tuple[Array, Array]:
 def solved(curvature: Curvature, b: Array, rtol: float) -> Array:
     solution = curvature.solve(b, rtol)
     if not solution.converged:
-        warnings.warn(
+        warn(
             "a solve for the uncertainty did not converge, so the error bars are too narrow; "
             "the posterior may have no finite spread, which a proper prior would give it",
             ConvergenceWarning,
-            stacklevel=2,
         )
     return solution.x
 

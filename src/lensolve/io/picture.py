@@ -1,12 +1,12 @@
 """PNG, JPEG and BMP. Values are taken as stored, with no gamma curve undone."""
 
-import warnings
 from pathlib import Path
 
 import imageio.v3 as iio
 import numpy as np
 
 from .._typing import Array
+from .._warnings import warn
 from . import tiff
 from .dataset import Dataset
 from .paths import beside, layer_files
@@ -65,10 +65,9 @@ def write(path: Path, layers: dict[str, Array], layout: Dataset) -> None:
     rounded = np.rint(np.nan_to_num(layers["estimate"]))
     shown = rounded.clip(0, np.iinfo(dtype).max)
     if clipped := np.count_nonzero(shown != rounded):
-        warnings.warn(
+        warn(
             f"{clipped} values lie outside the range of {path.name} and are clipped there; "
             f"{_floats(path).name} has them all",
-            stacklevel=2,
         )
     iio.imwrite(path, shown.astype(dtype), plugin="pillow", extension=".png")
 

@@ -1,12 +1,12 @@
 """Find the table of numbers in a text file, as instruments and spreadsheets save it."""
 
 import re
-import warnings
 from collections import Counter
 from dataclasses import dataclass
 from itertools import pairwise
 
 from .._typing import Array
+from .._warnings import warn
 from .cells import Row, kind_of, split_cells, split_rows, to_numbers
 
 
@@ -44,7 +44,7 @@ def parse(text: str) -> Table:
     _check_edges(rows, start, stop, usual)
     body = [row for row in rows[start:stop] if row.kinds in fitting]
     if len(places) == 1 and len({b.line - a.line for a, b in pairwise(body)}) > 1:
-        warnings.warn("blank lines were skipped; write nan for a missing sample", stacklevel=2)
+        warn("blank lines were skipped; write nan for a missing sample")
 
     columns = to_numbers(body, places, delimiter)
     names = _names(rows[:start], places, len(usual.rstrip("m")), delimiter)
@@ -90,7 +90,7 @@ def _extent(rows: list[Row], fitting: set[str], width: int) -> tuple[int, int]:
                 f"{edge} interrupts the table of {width} column(s); correct or remove it, and "
                 "keep one table to a file"
             )
-        warnings.warn(f"{rows[stray[0]]} is set apart from the table and not used", stacklevel=3)
+        warn(f"{rows[stray[0]]} is set apart from the table and not used")
     return main[0], main[-1] + 1
 
 
@@ -102,7 +102,7 @@ def _check_edges(rows: list[Row], start: int, stop: int, usual: str) -> None:
             continue
         row = rows[i]
         if usual == "n" and row.kinds != "#" and re.search(r"^[^:=]*\b\d", row.text):
-            warnings.warn(f"{row} is taken as a heading or a footer, not a sample", stacklevel=3)
+            warn(f"{row} is taken as a heading or a footer, not a sample")
         if "n" not in row.kinds[: len(usual)]:
             continue
         has_position = bool(re.search(r"\d", "".join(row.cells[first : first + 1])))

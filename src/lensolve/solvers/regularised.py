@@ -1,6 +1,5 @@
 """Tikhonov regularisation."""
 
-import warnings
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
@@ -11,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from .._typing import Array, Shape
+from .._warnings import warn
 from ..operators import Convolution, Identity, Laplacian, Operator, Stacked
 from ..operators.base import working_dtype
 from .banded import BandedCholesky
@@ -76,11 +76,10 @@ def tikhonov(
 
     solution = _solve(system.astype(dtype), y, method, x0, rtol, max_iterations, _spectral)
     if not solution.converged:
-        warnings.warn(
+        warn(
             f"tikhonov did not reach rtol={rtol:g} in {solution.iterations} iterations; "
             "raise delta, rtol or max_iterations",
             ConvergenceWarning,
-            stacklevel=2,
         )
     x = xp.ldexp(solution.x, exponent, out=solution.x)
     return replace(solution, x=x.astype(dtype, copy=False).reshape(layout))
