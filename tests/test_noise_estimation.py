@@ -187,6 +187,8 @@ def test_noise_clipped_at_zero_is_recognised(rounded):
     assert law.sigma == pytest.approx(6, rel=0.08)
 
 
-def test_clipped_counts_are_not_taken_for_a_constant_variance():
+def test_counts_are_not_taken_for_clipped_gaussian_noise():
     data = noise.PoissonGaussian(2).simulate(300 * blurred("edges") ** 6, 13).clip(0)
-    assert type(estimate(None, data, psf=BLUR)) is not noise.ClippedGaussian
+    flattened = counts(1 + blurred("stars")) * np.random.default_rng(14).uniform(0.9, 1.1, 160)
+    for values in (data, flattened):
+        assert type(estimate(None, values, psf=BLUR)) is not noise.ClippedGaussian

@@ -1,5 +1,6 @@
 """Gaussian noise whose negative readings were set to zero."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,6 +12,8 @@ from .gaussian import Gaussian, normal_tail_cost
 from .law import NoiseLaw
 from .scatter import Scatter
 
+_FEWEST, _MOST = 0.05, 0.6  # shares of zeros between which clipping is looked for
+_LOSS = 1.35  # of the variance for each share of zeros; it is nearly linear up to a half
 _DENSITY_AT_ZERO = (2 * np.pi) ** -0.5
 
 
@@ -70,14 +73,34 @@ class ClippedGaussian(NoiseLaw):
         return False
 
 
-def clipped_variances(scatter: Scatter) -> tuple[float, Array]:
-    """The deviation before clipping that fits best, and the variance that it leaves each group."""
-    centres, variances = _moments(np.linspace(-3, 5, 81))
-    power, shares = max(float(scatter.power.mean()), scatter.floor), np.ones(1)
-    for _ in range(8):
-        sigma = float(np.sqrt(power / shares.mean()))
-        shares = np.interp(scatter.level / sigma, centres, variances)
-    return sigma, sigma**2 * shares
+def clipped_law(readings: Array, step: float, measure: Callable[[], Scatter]) -> NoiseLaw | None:
+    """The law, if it suits these readings, which are multiples of `step` unless that is 0."""
+    if readings.min() != 0 or not _FEWEST < (zeros := np.mean(readings == 0)) < _MOST:
+        return None
+    sigma = _deviation(measure())
+    # Few counts, even through a flat field, leave a gap above zero, which clipping does not.
+    just_above = np.mean(readings < max(0.3 * sigma, 1.5 * step)) - zeros
+    return ClippedGaussian(sigma) if sigma > 1.5 * step and just_above > 0.1 * zeros else None
+
+
+def _deviation(scatter: Scatter) -> float:
+    """That of Gaussian noise, if clipping it fits as well as any line of variances; else 0."""
+    if scatter.level.size < 100 or np.mean(scatter.zeros) < _FEWEST:
+        return 0.0
+    shares = np.maximum(1 - _LOSS * scatter.zeros, 0.1)
+    variance = max(float(scatter.power.mean() / shares.mean()), scatter.floor)
+    if not 0.05 < scatter.darkest / variance**0.5 < 1:
+        return 0.0
+    slope, dark = scatter.line_from_darkest
+    line = slope * np.maximum(scatter.level - scatter.darkest, 0) + dark
+    # A group's level foretells its variance better, unless a bright feature covers part of it.
+    by_level = np.interp(scatter.level / variance**0.5, *_moments(np.linspace(-3, 5, 81)))
+    for curve in (variance * shares, variance * by_level):
+        spread = np.maximum(curve, line) + scatter.leak
+        clipped, linear = (np.mean(((scatter.power - fit) / spread) ** 2) for fit in (curve, line))
+        if clipped < 1.1 * linear:
+            return variance**0.5 * scatter.unit
+    return 0.0
 
 
 def _moments(z: Array) -> tuple[Array, Array]:

@@ -7,7 +7,7 @@ from scipy.special import chdtri
 
 from .._boxes import box_sums
 from .._typing import Array
-from .clipped import ClippedGaussian, clipped_variances
+from .clipped import ClippedGaussian, clipped_law
 from .gaussian import Gaussian
 from .law import NoiseLaw
 from .poisson import Poisson
@@ -63,12 +63,12 @@ def estimate(
         return Poisson(1 / (_FAINTEST * float(readings.max())))
     if step and readings.min() >= 0 and _vary_as_counts(scatter, step / scatter.unit):
         return Poisson(1 / step)
+    if clipped := clipped_law(readings, step, partial(measure, data, valid, psf, keep_zeros=True)):
+        return clipped
 
     rise = np.maximum(scatter.level - scatter.darkest, 0)
     slope, dark = scatter.line_from_darkest
     curve, constant = slope * rise + max(dark, scatter.floor), scatter.constant()
-    if sigma := _clipped_deviation(scatter, readings, step, curve):
-        return ClippedGaussian(sigma)
     negative = scatter.darkest < -2 * np.sqrt(curve.min())
     if negative or not _differs(scatter, curve, constant):
         if _are_islands(data, valid, readings):
@@ -152,18 +152,6 @@ def _vary_as_counts(scatter: Scatter, step: float) -> bool:
         if not low / 1.15 - doubt < ratio < high * 1.15 + doubt:
             return False
     return True
-
-
-def _clipped_deviation(scatter: Scatter, readings: Array, step: float, line: Array) -> float:
-    """That of Gaussian noise, if clipping it at zero fits as well as this `line`; else 0."""
-    if readings.min() != 0 or not 0.05 < np.mean(readings == 0) < 0.6 or scatter.level.size < 100:
-        return 0.0
-    sigma, curve = clipped_variances(scatter)
-    if not 0.1 * sigma < scatter.darkest < sigma or sigma * scatter.unit < 1.5 * step:
-        return 0.0
-    spread = np.maximum(curve, line) + scatter.leak
-    clipped, linear = (np.mean(((scatter.power - fit) / spread) ** 2) for fit in (curve, line))
-    return sigma * scatter.unit if clipped < 1.05 * linear else 0.0
 
 
 def _are_islands(data: Array, valid: Array, readings: Array) -> bool:

@@ -33,6 +33,8 @@ class Scatter:
     floor: float
     #: What was taken off each power as signal. It makes the rest less certain.
     leak: Array = 0.0
+    #: The share of each group's samples that are zero.
+    zeros: Array = 0.0
 
     def line(
         self, pivot: float = 0.0, slope: float | None = None, base: float | None = None
@@ -93,7 +95,7 @@ class Scatter:
             fitted = np.sqrt(fitted * np.maximum(line @ regressors, least))
         leak = line[2] * structure[kept]
         power = (self.power[kept] - leak) / (1 - line[2])
-        return replace(self, level=self.level[kept], power=power, leak=leak)
+        return replace(self, level=self.level[kept], power=power, leak=leak, zeros=self.zeros[kept])
 
     @cached_property
     def _least(self) -> float:

@@ -18,7 +18,7 @@ _MOST_PATCHES = 4096
 _ENOUGH_PATCHES = 200
 
 
-def measure(data: Array, valid: Array, psf: Array) -> Scatter:
+def measure(data: Array, valid: Array, psf: Array, keep_zeros: bool = False) -> Scatter:
     """The noise of `data` patch by patch. Leading axes that `psf` lacks index frames."""
     patches, shape, independence = _patches(data, valid, psf.ndim)
     unit = float(max(patches.max(), -patches.min())) or 1.0
@@ -30,7 +30,7 @@ def measure(data: Array, valid: Array, psf: Array) -> Scatter:
         return Scatter(unit, patches.mean(axis=1), np.zeros(len(patches)), 1, 1, floor)
     zeros = np.count_nonzero(patches == 0, axis=1) / patches.shape[1]
     # Where zeros are rare, a patch with many lies on the rim of such a part.
-    kept = varied if np.median(zeros[varied]) else varied & (zeros < 0.1)
+    kept = varied if keep_zeros or np.median(zeros[varied]) else varied & (zeros < 0.1)
     patches = patches if kept.all() else patches[kept]
 
     gains, patterns = _patterns(psf, shape[len(shape) - psf.ndim :])
@@ -44,9 +44,8 @@ def measure(data: Array, valid: Array, psf: Array) -> Scatter:
     structure = power[:, loud] @ weights
     # Each sample counts towards a patch's level as it does towards its power.
     level = patches @ np.mean(patterns[:, quiet] ** 2, axis=1)
-    scatter = Scatter(
-        unit, level, power[:, quiet].mean(axis=1), gains[quiet].size, independence, floor
-    )
+    noise, freedom = power[:, quiet].mean(axis=1), gains[quiet].size
+    scatter = Scatter(unit, level, noise, freedom, independence, floor, zeros=zeros[kept])
     if len(patches) < 20 or gains.size < 3:
         return scatter
     scatter = scatter.cleaned(structure)
