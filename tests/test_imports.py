@@ -1,13 +1,20 @@
 """Start-up stays quick, and extras stay optional, because little is imported until it is used."""
 
+import ast
 import subprocess
 import sys
+from graphlib import TopologicalSorter
+from importlib.util import resolve_name
+from pathlib import Path
 
 import numpy as np
 import pytest
 
+import lensolve
+
 EXTRAS = {"arviz", "astropy", "dask", "distributed", "pylops", "zarr"}
 SLOW = {"matplotlib", "imageio", "tifffile", "scipy.stats", "scipy.signal", "scipy.interpolate"}
+SLOW |= {"scipy.ndimage", "tqdm"}
 COMMAND = "from lensolve.cli import main; main()"
 
 
@@ -35,3 +42,33 @@ def test_only_what_is_needed_is_imported(code, arguments, unwanted, tmp_path):
     loaded = set(output.splitlines()[-1].decode().split())
     assert "lensolve" in loaded
     assert not loaded & (unwanted | EXTRAS)
+
+
+LAYERS = "_kernels operators solvers noise priors io plots inference deconvolution examples cli"
+
+
+def imported(node, package):
+    """The names that run-time imports under this node ask for, lazy ones too."""
+    if isinstance(node, ast.ImportFrom) and node.level:
+        base = resolve_name("." * node.level + (node.module or ""), package)
+        yield from ((base, f"{base}.{alias.name}") for alias in node.names)
+    elif not (isinstance(node, ast.If) and ast.unparse(node.test) == "TYPE_CHECKING"):
+        for child in ast.iter_child_nodes(node):
+            yield from imported(child, package)
+
+
+def test_imports_point_one_way():
+    root, asked = Path(lensolve.__file__).parents[1], {}
+    for path in root.glob("lensolve/**/*.py"):
+        *package, stem = path.relative_to(root).with_suffix("").parts
+        name = ".".join([*package, stem]).removesuffix(".__init__")
+        asked[name] = list(imported(ast.parse(path.read_bytes()), ".".join(package)))
+    graph = {
+        name: {full if full in asked else base for base, full in pairs} - {name}
+        for name, pairs in asked.items()
+    }
+    TopologicalSorter(graph).prepare()  # raises on a cycle
+    rank = {f"lensolve.{layer}": place for place, layer in enumerate(LAYERS.split())}
+    for name, targets in graph.items():
+        own, *others = (rank.get(".".join(n.split(".")[:2])) for n in (name, *targets))
+        assert own is None or all(other is None or other <= own for other in others), name

@@ -6,7 +6,8 @@ from numpy.testing import assert_allclose
 from scipy import ndimage
 
 from lensolve import psf
-from lensolve.deconvolution.psf_checks import check_all_axes_blurred, prepare_psf
+from lensolve.deconvolution.psf_axes import check_all_axes_blurred
+from lensolve.deconvolution.psf_checks import prepare_psf
 
 CORE = psf.gaussian(1.5, shape=25)
 

@@ -284,6 +284,21 @@ def test_inspect_writes_nothing(lensolve):
     assert sorted(os.listdir()) == before
 
 
+def test_inspect_tells_of_every_channel(lensolve):
+    channels = np.array([IMAGE, np.full(IMAGE.shape, np.nan), 5 * IMAGE], np.float32)
+    tifffile.imwrite("three.tif", channels, imagej=True, metadata={"axes": "CYX"})
+    text = lensolve("inspect three.tif --psf psf.npy").out
+    for part in ("3 frames", "Frame at 0", "1: every sample is masked", "Frame at 2"):
+        assert part in text
+    record = json.loads(lensolve("inspect three.tif --psf psf.npy --json").out)
+    first, last = record["batch"]["first"]
+    assert record["noise"] == first["noise"]
+    assert (first["frame"], last["frame"]) == ([0], [2])
+    assert last["noise"]["gain"] == pytest.approx(first["noise"]["gain"] / 5)
+    pooled = lensolve("inspect three.tif --psf psf.npy --noise poisson --pool").out
+    assert pooled.count("pooled over the frames") == 2
+
+
 def test_demo_needs_no_extra_and_spares_an_earlier_picture():
     Path("lensolve-demo.png").write_text("mine")
     process = python(

@@ -14,7 +14,6 @@ from typing import Any
 
 import click
 from threadpoolctl import threadpool_limits
-from tqdm import tqdm
 
 from .._extras import require
 from ..io.results import to_json
@@ -25,19 +24,14 @@ from .running import Outcome, Task, restore
 def run_all(tasks: list[Task], scheduler: str | None, as_json: bool) -> int:
     """Run the tasks and tell of them. Returns the exit status."""
     found, many = {}, len(tasks) > 1
-    with tqdm(
-        total=len(tasks), unit=" files", leave=False, disable=not (many and tasks[0].progress)
-    ) as bar:
-        for task, outcome in _outcomes(tasks, scheduler):
-            found[task.data] = outcome
-            bar.clear()
-            if outcome.status == "failed":
-                is_clear = not many or task.data in outcome.text
-                complain(outcome.text if is_clear else f"{task.data}: {outcome.text}")
-            elif not as_json and outcome.text:
-                click.echo(f"{outcome.text}\nWrote {', '.join(outcome.files)}" + "\n" * many)
-            bar.update()
-            bar.refresh()
+    ended = _outcomes(tasks, scheduler)
+    for task, outcome in _counted(ended, len(tasks)) if many and tasks[0].progress else ended:
+        found[task.data] = outcome
+        if outcome.status == "failed":
+            is_clear = not many or task.data in outcome.text
+            complain(outcome.text if is_clear else f"{task.data}: {outcome.text}")
+        elif not as_json and outcome.text:
+            click.echo(f"{outcome.text}\nWrote {', '.join(outcome.files)}" + "\n" * many)
 
     outcomes = [found[task.data] for task in tasks]
     if as_json:
@@ -46,6 +40,18 @@ def run_all(tasks: list[Task], scheduler: str | None, as_json: bool) -> int:
     elif many or not outcomes[0].text:
         _tabulate(outcomes)
     return int(any(outcome.status.endswith("failed") for outcome in outcomes))
+
+
+def _counted(items: Iterator[Any], total: int) -> Iterator[Any]:
+    """The items, under a progress bar that steps aside while each is told of."""
+    from tqdm import tqdm  # slow to load
+
+    with tqdm(total=total, unit=" files", leave=False) as bar:
+        for item in items:
+            bar.clear()
+            yield item
+            bar.update()
+            bar.refresh()
 
 
 def _outcomes(tasks: list[Task], scheduler: str | None) -> Iterator[tuple[Task, Outcome]]:

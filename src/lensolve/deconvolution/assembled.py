@@ -5,7 +5,6 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
-from os import PathLike
 from typing import Any
 
 import numpy as np
@@ -13,14 +12,12 @@ import numpy as np
 from .._typing import Array
 from .._warnings import warn
 from ..inference import Result
-from ..inference.result import Sum
-from ..inference.summary import summarise
+from ..inference.reporting import Reportable, Sum, check_draws, check_level, region_weights
 from ..solvers import ConvergenceWarning
 from .ledger import FAILED, STATUSES, Ledger, common, merged_laws
 from .request import Request
+from .summary import DETAILED, summarise_parts
 from .threads import each
-
-_DETAILED = 8  # frames whose own records are kept
 
 
 @dataclass(eq=False, slots=True)
@@ -43,7 +40,7 @@ class Piece:
         return answer
 
 
-class Assembled:
+class Assembled(Reportable):
     """The posterior of a batch, or of an array in tiles, with the interface of `Result`.
 
     A frame that could not be solved is NaN in every array; see `status` and `errors`.
@@ -100,26 +97,20 @@ class Assembled:
         return self._gather(partial(layers, ("std",)), 1)[0]
 
     def interval(self, level: float = 0.95) -> tuple[Array, Array]:
+        check_level(level)
         low, high = self._gather(partial(_interval, level), 2)
         return low, high
 
     def sample(self, n: int = 1, rng: Any = None) -> Array:
         """Each frame and each tile draws from a stream of its own."""
-        if not isinstance(n, int | np.integer) or n < 0:
-            raise ValueError(f"n must be a whole number of draws, not {n!r}")
+        check_draws(n)
         rng = self._rng if rng is None else np.random.default_rng(rng)
         seeds = rng.integers(2**62, size=len(self.pieces)).tolist()
         return self._gather(partial(_draws, n), n, seeds)
 
     def sum(self, region: Any = None) -> Sum:
         """Correlations are counted across the edges of tiles too."""
-        shape = self.request.data.shape
-        weights = np.broadcast_to(1.0, shape) if region is None else np.asarray(region)
-        if weights.shape != shape or not (region is None or np.isfinite(weights).all()):
-            raise ValueError(
-                f"region must be a mask or finite weights of shape {shape}, "
-                f"not of shape {weights.shape}"
-            )
+        weights = region_weights(region, self.request.data.shape)
         ordered = weights.transpose(self._order)
         pieces = [piece for piece in self.pieces if ordered[piece.where].any()]
         own = [ordered[piece.where] for piece in pieces]
@@ -160,16 +151,6 @@ class Assembled:
     def summary(self) -> str:
         return summarise_parts(self.record())
 
-    def plot(self) -> Any:
-        from ..plots import report
-
-        return report(self)
-
-    def save(self, path: str | PathLike[str], overwrite: bool = False) -> list[Any]:
-        from ..io import save_result
-
-        return save_result(self, path, overwrite=overwrite)
-
     def __repr__(self) -> str:
         return f"<Result of shape {self.request.data.shape} in {len(self.pieces)} pieces>"
 
@@ -197,11 +178,10 @@ class Assembled:
             dict(sum((Counter(one[key]) for one in ledgers), Counter()))
             for key in ("statuses", "errors")
         )
-        shape, frames = self.request.data.shape, self.request.batch_shape
         tiles = len(self.pieces) if any(piece.window for piece in self.pieces) else 0
         shared = {k: v for one in details[:1] for k, v in one.items() if k not in ("data", "fit")}
         return shared | {
-            "batch": {"shape": list(shape), "axes": list(self.axes), "frames": list(frames)}
+            "batch": self.request.layout()
             | {"tiles": tiles, "statuses": statuses, "errors": errors, "first": details},
             "solve": {
                 "converged": set(statuses) == {STATUSES[0]},
@@ -214,9 +194,9 @@ class Assembled:
         records: list[dict[str, Any]] = []
         for piece in self.pieces:
             records += self._ask([piece], frame_records)[0]
-            if len(records) >= _DETAILED or (records and piece.window):
+            if len(records) >= DETAILED or (records and piece.window):
                 break
-        return records[:_DETAILED]
+        return records[:DETAILED]
 
     @cached_property
     def _fit(self) -> Array:
@@ -252,20 +232,6 @@ def layers(names: tuple[str, ...], result: Any, inside: Any) -> list[Array]:
 def frame_records(result: Any, inside: Any) -> list[dict[str, Any]]:
     record = result.record()
     return record["batch"]["first"] if "batch" in record else [record]
-
-
-def summarise_parts(record: dict[str, Any]) -> str:
-    batch, lines = record["batch"], []
-    count, tiles = int(np.prod(batch["frames"])), batch["tiles"]
-    counts = ", ".join(f"{number} {status}" for status, number in batch["statuses"].items())
-    parts = [" x ".join(map(str, batch["shape"]))]
-    parts += [f"{count} frames"] * bool(batch["frames"]) + [f"in {tiles} tiles"] * bool(tiles)
-    lines.append(f"{'Whole':12}{', '.join(parts)}: {counts}")
-    lines += [f"{'Failed':12}{number}: {error}" for error, number in batch["errors"].items()][:9]
-    solved = len(batch["first"]) + batch["statuses"].get("failed", 0) >= count
-    for number, first in enumerate(batch["first"] if solved else batch["first"][:1], 1):
-        lines += ["", f"Solved {'tile' if tiles else 'frame'} {number}", summarise(first)]
-    return "\n".join(lines)
 
 
 def _attribute(name: str, result: Any, inside: Any) -> Any:

@@ -5,12 +5,14 @@ from typing import Any
 
 from ..noise import NoiseLaw
 from ..priors import Prior
-from .frame import Plan, plan_frame
+from .batch import solve_batch
+from .frame import solve_frame
 from .frames import Frames
+from .inspection import Inspection
 from .memory import fits_whole
 from .request import Request
-from .tiled import solve_in_memory
-from .tiling import Tiling, sample_patches
+from .tiled import solve_tiles
+from .tiling import Tiling
 
 
 def deconvolve(
@@ -76,28 +78,25 @@ def deconvolve(
     """
     request = Request(**locals()).checked()
     if request.lazy:
-        from .lazy import LazyResult
+        from .lazy import LazyResult  # Dask is an extra
 
-        return LazyResult(Tiling(request))
-    return solve_in_memory(request)
+        return LazyResult(Tiling(request), _solve_in_memory)
+    return _solve_in_memory(request)
 
 
-def inspect(data: Any, psf: Any, **keywords: Any) -> Plan:
+def _solve_in_memory(request: Request) -> Any:
+    if not fits_whole(request):
+        return solve_tiles(Tiling(request)).vetted()
+    if request.batch_axes:
+        return solve_batch(Frames(request)).vetted()
+    return solve_frame(request)
+
+
+def inspect(data: Any, psf: Any, **keywords: Any) -> Inspection:
     """What `deconvolve` would assume, given the same arguments.
 
-    Of a batch it tells of the first frame that can be solved, and of a huge frame, of a patch.
+    Of a batch it tells of the first eight frames that can be solved; of a huge frame, of a patch.
     """
     arguments = signature(deconvolve).bind(data, psf, **keywords)
     arguments.apply_defaults()
-    request = Request(**arguments.arguments).checked()
-    frames, refusals = Frames(request), []
-    for index in range(frames.count):
-        frame = frames.frame(index)
-        if frame.lazy or not fits_whole(frame):
-            patches = sample_patches(frame)
-            frame = patches.frame(patches.count // 2)
-        try:
-            return plan_frame(frame)
-        except ValueError as refusal:
-            refusals.append(refusal)
-    raise refusals[0]
+    return Inspection(Request(**arguments.arguments).checked())

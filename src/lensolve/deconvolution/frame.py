@@ -11,7 +11,6 @@ from ..inference import Problem, Result
 from ..inference.readings import PreparedData, prepare_data
 from ..inference.setting import Setting
 from ..inference.solving import calibrate, first_law, solve
-from ..inference.summary import summarise
 from ..inference.symbols import Lens
 from ..noise import NoiseLaw
 from ..operators import Convolution
@@ -39,46 +38,42 @@ class Optics:
         return cls(psf, Convolution(weights, shape, boundary, psf.origin, request.workers))
 
 
-@dataclass(frozen=True)
-class Plan:
-    """What `deconvolve` has settled before it solves."""
-
-    request: Request
-    setting: Setting
-    psf: PreparedPsf
-    law: NoiseLaw
-
-    def record(self) -> dict[str, Any]:
-        noise, asked = self.request.noise, self.request.prior or Hierarchical()
-        _, law, prior, _ = calibrate(self.setting, noise, asked, self.law)
-        return _annotated(self.psf, {}, self.setting.noting(noise, asked).record(law, prior))
-
-    def summary(self) -> str:
-        return summarise(self.record())
-
-
 def solve_frame(request: Request, optics: Optics | None = None) -> Result:
-    plan = plan_frame(request, optics)
+    optics = optics or Optics.of(request)
+    setting, law = plan_frame(request, optics)
     result = solve(
-        plan.setting, request.noise, request.prior or Hierarchical(), request.sharpness,
-        request.rtol, request.rng, request.progress, plan.law,
-    )  # fmt: skip
-    result.annotate = partial(_diagnosed, plan.psf, request.chosen, plan.setting.data, result.noise)
+        setting,
+        request.noise,
+        request.wanted_prior,
+        request.sharpness,
+        request.rtol,
+        request.rng,
+        request.progress,
+        law,
+    )
+    result.annotate = partial(_diagnosed, optics.psf, request.chosen, setting.data, result.noise)
     return result
 
 
-def plan_frame(request: Request, optics: Optics | None = None) -> Plan:
-    optics = optics or Optics.of(request)
+def describe_frame(request: Request) -> dict[str, Any]:
+    """The record of all that `solve_frame` would assume."""
+    optics, noise, asked = Optics.of(request), request.noise, request.wanted_prior
+    setting, law = plan_frame(request, optics)
+    _, law, prior, _ = calibrate(setting, noise, asked, law)
+    return _annotated(optics.psf, request.chosen, setting.noting(noise, asked).record(law, prior))
+
+
+def plan_frame(request: Request, optics: Optics) -> tuple[Setting, NoiseLaw]:
+    """A first estimate of the noise, and the setting with the mask and bounds that follow."""
     setting = setting_of(request, optics)
     law = first_law(setting, request.noise)
-    if request.prior is None or isinstance(request.prior, Hierarchical):
+    if isinstance(request.wanted_prior, Hierarchical):
         setting = replace(setting, data=without_outliers(setting.data, optics.psf.weights, law))
-    data = setting.data
-    if is_automatic(request.bounds) and goes_negative(
-        law, data.values, data.valid, setting.background, data.values.ndim
-    ):
+    values, valid = setting.data.values, setting.data.valid
+    automatic = is_automatic(request.bounds)
+    if automatic and goes_negative(law, values, valid, setting.background, values.ndim):
         setting = replace(setting, bounds=(-np.inf, np.inf))
-    return Plan(request, setting, optics.psf, law)
+    return setting, law
 
 
 def setting_of(request: Request, optics: Optics) -> Setting:

@@ -1,6 +1,6 @@
 """Tiles as a Dask graph, which any of its schedulers can run."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
 from functools import cached_property, partial
@@ -16,6 +16,8 @@ from dask.highlevelgraph import HighLevelGraph
 
 from .._typing import Array
 from .._warnings import warn
+from ..io.dataset import Dataset, with_labels
+from ..io.zarr import TileStore
 from ..operators.boundaries import along
 from ..solvers import ConvergenceWarning
 from .assembled import Assembled, Piece, frame_records, layers
@@ -23,7 +25,7 @@ from .ledger import Ledger
 from .memory import fits_whole
 from .request import Request
 from .threads import counted, one_blas_thread
-from .tiled import solve_in_memory, solve_tile
+from .tiled import solve_tile
 from .tiling import Tile, Tiling
 
 
@@ -33,7 +35,8 @@ class LazyResult(Assembled):
     Anything else, such as `status` or `sum`, runs the tiles that it needs when it is asked for.
     """
 
-    def __init__(self, tiling: Tiling) -> None:
+    def __init__(self, tiling: Tiling, solve_in_memory: Callable[[Request], Any]) -> None:
+        self._solve_in_memory = solve_in_memory
         request = tiling.request
         super().__init__(request, tuple(range(request.data.ndim)))
         self.tiling, self._tiles = tiling, tiling.tiles()
@@ -61,7 +64,7 @@ class LazyResult(Assembled):
         """The result of the same data in memory, for what needs all of its arrays at once."""
         fits_whole(self.request)  # refuses what could not be held
         arrays = self.request.arrays()
-        return solve_in_memory(self.request.with_arrays(*dask.compute(arrays)))
+        return self._solve_in_memory(self.request.with_arrays(*dask.compute(arrays)))
 
     def plot(self) -> Any:
         """Of the first tile or block of frames."""
@@ -76,9 +79,6 @@ class LazyResult(Assembled):
         notes: Any = None,
     ) -> tuple[list[Path], dict[str, Any]]:
         """Save to Zarr, and return the files with the record, which costs no further solve."""
-        from ..io.dataset import Dataset, with_labels
-        from ..io.zarr import TileStore
-
         names = ("estimate", "std")[: 1 + with_std]
         layout = replace(source or Dataset.plain(self.estimate), values=self.estimate)
         layout = with_labels(layout, self.axes)

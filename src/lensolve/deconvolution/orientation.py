@@ -7,7 +7,7 @@ smears each edge and point into ripples, which a hierarchical prior finds far le
 import warnings
 
 import numpy as np
-from scipy import ndimage
+import scipy
 
 from .._typing import Array
 from ..inference import Problem
@@ -50,7 +50,7 @@ def _busiest(values: Array) -> Array:
     size = [min(n, _PATCH[values.ndim]) for n in values.shape]
     step = max(min(size) // 8, 1)
     slopes = np.nan_to_num(np.abs(np.diff(values, append=np.nan)))
-    busy = ndimage.uniform_filter(
+    busy = scipy.ndimage.uniform_filter(
         slopes[(slice(None, None, step),) * values.ndim], 8, mode="constant"
     )
     centre = np.unravel_index(busy.argmax(), busy.shape)

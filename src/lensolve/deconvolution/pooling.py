@@ -9,7 +9,6 @@ from ..inference.model import Model
 from ..inference.setting import Setting
 from ..inference.solving import calibrate
 from ..noise import estimate
-from ..priors import Hierarchical
 from .frame import Optics, setting_of
 from .frames import Frames
 from .request import Request, with_parameters
@@ -50,7 +49,7 @@ def pooled(frames: Frames, numbers: Array, asked: Any, how: str) -> tuple[dict[s
         raise refusal
     first = max(models, key=lambda number: models[number].grid.unit)
     others = [model for number, model in models.items() if number != first]
-    wanted = frames.request.prior or Hierarchical()
+    wanted = frames.request.wanted_prior
     model, law, prior, _ = calibrate(
         settings[first], frames.frame(first).noise, wanted, sample.frame(first).noise, others
     )

@@ -4,10 +4,11 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy import ndimage
+import scipy
 
 from .._typing import Array, Shape
 from ..inference.readings import as_real
+from .psf_core import centroid, find_core, find_peak, profiles, unwrapping
 from .psf_floor import remove_floor
 
 _CHOICES = '"center", "peak", "centroid" or an index'
@@ -64,10 +65,10 @@ def prepare_psf(psf: Any, origin: Any = None) -> PreparedPsf:
 
     With no `origin` the centre is used, unless a single core clearly sits elsewhere.
     """
-    given = _checked(psf)
+    given = checked_psf(psf)
     height = np.abs(given).max()
     shape, centre = np.array(given.shape), np.array(given.shape) // 2
-    roll = _unwrapping(given)
+    roll = unwrapping(given)
     weights = np.roll(given / height, roll, range(given.ndim))
 
     lit = _lit(weights)
@@ -80,8 +81,8 @@ def prepare_psf(psf: Any, origin: Any = None) -> PreparedPsf:
             "for other kernels, use Convolution with Problem"
         )
 
-    core, spread = _core(weights)
-    peak = _peak(weights, core)
+    core, spread = find_core(weights)
+    peak = find_peak(weights, core)
     offset = (core - roll + 0.5) % shape - 0.5 - centre
     away = np.minimum(np.abs(core - centre), np.abs(peak - centre))
     if origin is None and (
@@ -95,7 +96,7 @@ def prepare_psf(psf: Any, origin: Any = None) -> PreparedPsf:
     if origin is None or (isinstance(origin, str) and origin == "center"):
         weights, roll, place = np.roll(weights, -roll, range(given.ndim)), 0 * roll, centre
     elif isinstance(origin, str) and origin in ("peak", "centroid"):
-        place = peak if origin == "peak" else _centroid(weights)
+        place = peak if origin == "peak" else centroid(weights)
     else:
         place = (_index(origin, given.shape) + roll) % shape
 
@@ -120,41 +121,7 @@ def prepare_psf(psf: Any, origin: Any = None) -> PreparedPsf:
     )
 
 
-def check_all_axes_blurred(psf: Any, data_shape: Shape) -> None:
-    """Refuse a PSF that cannot, or seems not meant to, blur every axis of the data."""
-    psf, ndim = _checked(psf), len(data_shape)
-    shapes = f"the data have shape {data_shape} and the PSF {psf.shape}"
-    if psf.ndim > ndim:
-        raise ValueError(f"{shapes}, which has more axes; give the PSF of one frame or plane")
-    if psf.ndim < ndim:
-        first = 0 if data_shape[-1] <= 4 < data_shape[0] else ndim - psf.ndim
-        raise ValueError(
-            f"{shapes}. Name the blurred axes, and the others will index independent frames: "
-            f"probably axes={tuple(range(first, first + psf.ndim))}"
-        )
-    for axis, size in enumerate(data_shape):
-        if ndim > 1 and psf.shape[axis] == size > 1 and _one_per_frame(np.moveaxis(psf, axis, 0)):
-            raise ValueError(
-                f"{shapes}, which looks like one PSF for each frame along axis {axis}. "
-                f"If so, pass axes={tuple(a for a in range(ndim) if a != axis)}; "
-                f"to blur along that axis too, axes={tuple(range(ndim))}"
-            )
-    if ndim > 3:
-        raise ValueError(f"{shapes}, but at most three axes can be blurred; name them in axes")
-
-
-def _one_per_frame(slices: Array) -> bool:
-    slices = slices.reshape(len(slices), -1)
-    sums, peaks = slices.sum(axis=1), slices.max(axis=1)
-    if np.ptp(sums) > 0.2 * sums.mean() or not np.ptp(slices, axis=1).all():
-        return False
-    # Through a common focus the peaks rise and fall again, steadily or by far.
-    steady = np.abs(np.diff(peaks)).sum() < 1.2 * (2 * peaks.max() - peaks[0] - peaks[-1])
-    focus = len(peaks) >= 5 and steady and max(peaks[0], peaks[-1]) < 0.6 * peaks.max()
-    return not focus and peaks.max() < 10 * peaks.min()
-
-
-def _checked(psf: Any) -> Array:
+def checked_psf(psf: Any) -> Array:
     psf = np.ma.filled(as_real(psf, "the PSF").astype(np.float64), np.nan)
     if not np.isfinite(psf).all():
         raise ValueError(
@@ -166,82 +133,24 @@ def _checked(psf: Any) -> Array:
     return psf
 
 
-def _profiles(psf: Array) -> list[Array]:
-    """The maximum over the other axes, along each."""
-    return [np.moveaxis(psf, axis, 0).reshape(n, -1).max(1) for axis, n in enumerate(psf.shape)]
-
-
 def _lit(psf: Array, index: Array | None = None) -> tuple[slice, ...]:
     """The smallest box that holds every sample but zeros, and `index`."""
     lit = psf != 0
     if index is not None:
         lit[tuple(index)] = True
-    return tuple(slice(*(np.flatnonzero(line)[[0, -1]] + [0, 1])) for line in _profiles(lit))
-
-
-def _unwrapping(psf: Array) -> Array:
-    """The roll that centres a core which falls away evenly on both sides of an array's end."""
-    roll = np.zeros(psf.ndim, int)
-    for axis, profile in enumerate(_profiles(psf)):
-        size, peak = profile.size, profile.argmax()
-        if size >= 5 and peak in (0, size - 1) and profile.min() < profile.max() / 4:
-            around = np.roll(profile - profile.min(), -peak)
-            low, high = np.sort(around[[1, -1]])
-            falling = all(
-                np.diff(side[: size // 2]).max(initial=0) < around[0] / 10
-                for side in (around, around[::-1])
-            )
-            if falling and 0 < high < 5 * low and 10 * around[size // 2] < low:
-                roll[axis] = size // 2 - peak
-    return roll
-
-
-def _core(psf: Array) -> tuple[Array, Array | None]:
-    """The centre of the bright body round the peak, and its deviations if it is a single core.
-
-    A trail of camera shake is none: it is in pieces, a streak, or fills little of its ellipse.
-    """
-    body, share = _body(psf, 0.05)
-    points, mass = np.argwhere(body), psf[body]
-    centre = np.average(points, axis=0, weights=mass)
-    covariance = (points - centre).T * mass @ (points - centre) / mass.sum() + np.eye(psf.ndim) / 12
-    widths = np.sqrt(np.linalg.eigvalsh(covariance))
-    # 1 for a Gaussian or a disk.
-    filling = mass.sum() ** 2 / (mass @ mass) / np.prod(np.sqrt(4 * np.pi) * widths)
-    plane = np.sum(np.array(psf.shape) > 1) == 2
-    streak = plane and widths[-1] > 1.2 and (widths[-1] > 2.2 * widths[-2] or filling < 0.7)
-    single = min(share, _body(psf, 0.4)[1]) > 0.8 and filling > 0.4 and not streak
-    return centre, np.sqrt(covariance.diagonal()) if single else None
-
-
-def _body(psf: Array, level: float) -> tuple[Array, float]:
-    """The samples above `level` times the peak that join it, and their share of all above it."""
-    bright = psf > level * psf.max()
-    labels, _ = ndimage.label(bright, np.ones((3,) * psf.ndim))
-    body = labels == labels.flat[psf.argmax()]
-    return body, psf[body].sum() / psf[bright].sum()
-
-
-def _peak(psf: Array, core: Array) -> Array:
-    """The highest sample; of several, the one nearest the core, and then the last."""
-    highest = np.argwhere(psf >= psf.max() * (1 - 1e-9))[::-1]
-    return highest[np.argmin(np.round(np.sum((highest - core) ** 2, axis=1), 6))]
-
-
-def _centroid(psf: Array) -> Array:
-    return np.array(ndimage.center_of_mass(psf))
+    return tuple(slice(*(np.flatnonzero(line)[[0, -1]] + [0, 1])) for line in profiles(lit))
 
 
 def _shifted(psf: Array, shift: Array) -> Array:
     """The PSF padded by one sample, and moved by a cubic spline, which keeps its width."""
     psf = np.pad(psf, 1)
-    reach, goal = ndimage.maximum_filter(psf != 0, 3), _centroid(psf) + shift
+    reach, goal = scipy.ndimage.maximum_filter(psf != 0, 3), centroid(psf) + shift
     asked = shift.copy()
     for _ in range(3):  # dropping the spline's ringing moves the centroid a little
-        moved = ndimage.shift(psf, asked, mode="grid-constant") * reach
+        moved = scipy.ndimage.shift(psf, asked, mode="grid-constant") * reach
         if psf.min() >= 0:
             moved[moved < 1e-12 * moved.max()] = 0
-        asked += (goal - _centroid(moved)) * (shift != 0)
+        asked += (goal - centroid(moved)) * (shift != 0)
     return moved
 
 

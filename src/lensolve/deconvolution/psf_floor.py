@@ -1,7 +1,7 @@
 """What a measured PSF has besides the response: a pedestal, and noise about it."""
 
 import numpy as np
-from scipy import ndimage
+import scipy
 
 from .._typing import Array
 
@@ -56,7 +56,7 @@ def _pedestal(psf: Array, middle: Array, inner: Array, outer: Array) -> float:
         return 0.0
     # Out of focus, a microscope's PSF is flat too, but it is dark beside the focus.
     block = [max(size // 6, 1) for size in psf.shape]
-    darkest = ndimage.uniform_filter(psf, block).min() + 5 * noise / np.sqrt(np.prod(block))
+    darkest = scipy.ndimage.uniform_filter(psf, block).min() + 5 * noise / np.sqrt(np.prod(block))
     return float(min(level, darkest)) if darkest > level - 0.2 * abs(level) else 0.0
 
 
@@ -70,11 +70,11 @@ def _above_noise(psf: Array, scatter: float) -> Array:
     for width in 1, 3, 7, 15, 31:
         box = np.minimum(width, psf.shape)
         total, count = (
-            ndimage.uniform_filter(part, box, mode="constant") * box.prod()
+            scipy.ndimage.uniform_filter(part, box, mode="constant") * box.prod()
             for part in (np.where(kept, 0, psf), 1.0 - kept)
         )
         count = np.maximum(count, 1)
-        labels, _ = ndimage.label(kept | seeds | (total > 3 * scatter * np.sqrt(count)))
+        labels, _ = scipy.ndimage.label(kept | seeds | (total > 3 * scatter * np.sqrt(count)))
         found = np.isin(labels, np.unique(labels[seeds])) & ~kept
         result[found] = (total / count)[found] if width > 1 else psf[found]
         kept |= found

@@ -13,7 +13,8 @@ from .._typing import Array, Shape
 from ..inference.problem import check_parts
 from ..inference.readings import as_real, result_dtype
 from ..noise import NoiseLaw
-from .psf_checks import check_all_axes_blurred
+from ..priors import Hierarchical
+from .psf_axes import check_all_axes_blurred
 
 _PER_SAMPLE = ("background", "exposure", "mask", "saturation")
 
@@ -72,6 +73,11 @@ class Request:
         return result_dtype(self.data.dtype)
 
     @property
+    def wanted_prior(self) -> Any:
+        """Of one frame: as given, or else the default."""
+        return self.prior or Hierarchical()
+
+    @property
     def batch_axes(self) -> tuple[int, ...]:
         return tuple(axis for axis in range(self.data.ndim) if axis not in self.axes)
 
@@ -87,6 +93,11 @@ class Request:
     def psf_shape(self) -> Shape:
         """Of one frame's PSF."""
         return self.psf.shape[-len(self.axes) :]
+
+    def layout(self) -> dict[str, list[int]]:
+        """How the data divide into frames, fit for JSON."""
+        shapes = {"shape": self.data.shape, "axes": self.axes, "frames": self.batch_shape}
+        return {name: list(sizes) for name, sizes in shapes.items()}
 
     def arrays(self) -> dict[str, Array]:
         """Whatever has a value for each sample: the data, and maps such as "noise.gain"."""

@@ -1,6 +1,6 @@
 """Many frames under one `Smoothness` prior, with Gaussian or Poisson noise, at little cost each."""
 
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -8,25 +8,20 @@ import scipy.sparse
 
 from .._kernels import Cpu
 from .._typing import Array
-from ..inference.marginals import Marginals
 from ..noise import Gaussian, Poisson
 from ..operators import Laplacian, Stacked
 from ..priors import Smoothness
 from ..solvers.banded import PanelCholesky
 from ..solvers.regularised import repeated_solver
 from ..solvers.side_by_side import Recurrence, Rows
-from .assembled import Assembled, Piece
 from .bounds import goes_negative, is_automatic
 from .frames import Frames
-from .ledger import Ledger
 from .memory import budget
 from .request import Request
 from .screening import chunks, screened
 
 _WIDEST = 2e7  # unknowns times the square of the taps, past which one record at a time is faster
-_ITERATING = (
-    4e4  # what an iterative solve costs for each unknown, in operations of a matrix product
-)
+_ITERATING = 4e4  # an iterative solve's cost for each unknown, in operations of a matrix product
 
 
 class SmoothSolver:
@@ -106,9 +101,6 @@ class SmoothSolver:
 
     def release(self) -> None:
         self.__dict__ = self.__getstate__()
-
-    def result(self, numbers: Array) -> Assembled:
-        return (_Records if self.narrow else _Stack)(self, numbers)
 
     @cached_property
     def _rows(self) -> dict[Any, Rows]:
@@ -197,80 +189,6 @@ class SmoothSolver:
                 self.rtol,
             )  # fmt: skip
             return x * unit * (steps > 0)[:, None], steps
-
-
-class _Stack(Assembled):
-    """Frames that were solved together. What it lacks comes from solving each on its own."""
-
-    def __init__(self, solver: SmoothSolver, numbers: Array) -> None:
-        stack = solver.frames.stack(numbers)
-        super().__init__(stack, tuple(range(stack.data.ndim)))
-        solve = solver.frames.solve
-        self.pieces = [Piece(i, partial(solve, number)) for i, number in enumerate(numbers)]
-        self.solver, self.numbers, self.ledger = solver, numbers, Ledger(numbers.shape)
-
-    @cached_property
-    def estimate(self) -> Array:
-        return self._x[:, *self.solver.blur.frame].astype(self.request.dtype)
-
-    @cached_property
-    def std(self) -> Array:
-        if self.solver.bounded:
-            return super().std
-        return np.broadcast_to(self.pieces[0].solve().std, self.request.data.shape)
-
-    @cached_property
-    def _x(self) -> Array:
-        return self.solver.solve(self.numbers)[0].astype(float)
-
-    @cached_property
-    def _readings(self) -> tuple[Array, Array]:
-        values, valid, _ = screened(self.request)
-        return values, np.broadcast_to(valid, values.shape)
-
-    @cached_property
-    def _likelihood(self) -> Any:
-        return self.request.noise.observe(*self._readings, workers=1)
-
-    @cached_property
-    def _mean(self) -> Array:
-        blurred = np.stack([self.solver.blur.apply(x) for x in self._x])
-        mean = blurred * self.request.exposure + self.request.background
-        return mean.clip(0, None) if self.solver.counts else mean
-
-    @cached_property
-    def _fit(self) -> Array:
-        (values, valid), mean = self._readings, self._mean
-        fit = np.where(valid, values, np.nan), mean + self.request.noise.offset
-        return np.array([*fit, self._likelihood.residuals(mean)], self.request.dtype)
-
-
-class _Records(_Stack):
-    """Their error bars are found side by side too, from the same curvature as one record's."""
-
-    @cached_property
-    def std(self) -> Array:
-        return self._marginals.std().astype(self.request.dtype)
-
-    def interval(self, level: float = 0.95) -> tuple[Array, Array]:
-        if not 0 < level < 1:
-            raise ValueError(f"level must lie between 0 and 1, such as 0.95, not {level!r}")
-        low, high = self._marginals.interval(level)
-        return low.astype(self.request.dtype), high.astype(self.request.dtype)
-
-    @cached_property
-    def _marginals(self) -> Marginals:
-        solver, x, mean = self.solver, self._x, self._mean
-        rows, scale, (frame,) = solver.rows, solver.scale, solver.blur.frame
-        gain = scale * np.asarray(self.request.exposure)  # x is in units of the prior's scale
-        weights = np.hstack([self._likelihood.weights(mean) * gain**2, np.ones(x.shape)])
-        slopes = np.empty_like(mean)
-        self._likelihood.misfit(mean, slopes)
-        innovations = (rows.forward @ x.T).T[:, mean.shape[1] :] / scale
-        gradient = np.hstack([slopes * gain, innovations]) @ rows.forward
-        low = np.where(solver.held(self.request, *self._readings), 0, -np.inf)[:, None]
-        variances = Cpu.record_variances(rows, weights, gradient**2 * (x <= low))
-        return Marginals(x[:, frame], variances[:, frame] ** 0.5 * scale, (low, np.inf), np)
 
 
 def _limits(bounds: Any) -> tuple[float, float] | None:

@@ -11,19 +11,10 @@ from .batch import solve_batch
 from .frame import solve_frame
 from .frames import Frames
 from .ledger import Ledger
-from .memory import fits_whole
 from .request import Request
 from .screening import readings_of
 from .threads import each
 from .tiling import Tile, Tiling
-
-
-def solve_in_memory(request: Request) -> Any:
-    if not fits_whole(request):
-        return _solve_tiles(Tiling(request))
-    if request.batch_axes:
-        return solve_batch(Frames(request)).vetted()
-    return solve_frame(request)
 
 
 def solve_tile(request: Request) -> Any:
@@ -33,7 +24,7 @@ def solve_tile(request: Request) -> Any:
     return solve_frame(request)
 
 
-def _solve_tiles(tiling: Tiling) -> Assembled:
+def solve_tiles(tiling: Tiling) -> Assembled:
     request, tiles, lock = tiling.request, tiling.tiles(), Lock()
     threads = tiling.threads if len(tiles) >= tiling.threads else 1
     workers = 1 if threads > 1 else request.workers
@@ -52,7 +43,7 @@ def _solve_tiles(tiling: Tiling) -> Assembled:
     each(fill, tiles, threads, request.progress)
     if np.isnan(result.estimate).all():
         raise ValueError(next(iter(result.errors.values())))
-    return result.vetted()
+    return result
 
 
 def _solve(tile: Tile, workers: int | None) -> Any:

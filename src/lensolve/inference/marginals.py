@@ -11,6 +11,15 @@ from .._typing import Array
 _FAR = 40.0  # deviations, past which a bound makes no difference
 
 
+def bound_curvature(gradient: Array, held: Array) -> Array:
+    """What bounds add to the curvature of the unknowns that are `held` at them.
+
+    Where the gradient g presses on a bound, the density falls as ``exp(-g x)``, whose variance
+    is ``1 / g²``.
+    """
+    return gradient * gradient * held
+
+
 class Marginals:
     def __init__(self, mode: Array, deviation: Array, bounds: tuple[Any, Any], xp: Any) -> None:
         self.mode, self.deviation, self.bounds, self.xp = mode, deviation, bounds, xp

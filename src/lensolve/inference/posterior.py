@@ -11,7 +11,7 @@ from ..priors import Penalty, Prior, Quadratic
 from ..priors.hierarchical import Roughness
 from .curvature import Curvature
 from .evidence import log_evidence
-from .marginals import Marginals
+from .marginals import Marginals, bound_curvature
 from .mode import penalty_of
 from .model import Information, Model
 from .resolution import cautious
@@ -45,16 +45,12 @@ class Posterior:
 
     @cached_property
     def curvature(self) -> Curvature:
-        """At a bound that the gradient g presses on, the density falls as ``exp(-g x)``.
-
-        Its variance is ``1 / g²``, so g² is added to the curvature there.
-        """
         model, x, barrier = self.model, self.x, None
         held = (x <= model.bounds[0]) | (x >= model.bounds[1])
         if held.any():
             gradient = self.grid.device.xp.empty_like(x)
             model.objective(self.penalty)(x, gradient)
-            barrier = gradient * gradient * held
+            barrier = bound_curvature(gradient, held)
         data, prior = Information(model, x), self.penalty.gaussian(x)
         if isinstance(prior, Roughness):
             prior = cautious(data, prior)

@@ -2,8 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from functools import cached_property
-from os import PathLike
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -13,16 +12,12 @@ from ..priors import Prior
 from .goodness import assess_fit
 from .mcmc import Chains, Sampler
 from .posterior import Posterior
+from .reporting import Reportable, Sum, check_draws, check_level, region_weights
 from .setting import Setting
 from .summary import summarise
 
 
-class Sum(NamedTuple):
-    value: float
-    std: float
-
-
-class Result:
+class Result(Reportable):
     """The posterior of a scene. Whatever goes beyond `estimate` is computed when first asked for.
 
     Attributes
@@ -63,8 +58,7 @@ class Result:
 
     def interval(self, level: float = 0.95) -> tuple[Array, Array]:
         """The shortest (low, high) that holds each sample with this probability, and `estimate`."""
-        if not 0 < level < 1:
-            raise ValueError(f"level must lie between 0 and 1, such as 0.95, not {level!r}")
+        check_level(level)
         low, high = self.posterior.marginals.interval(level)
         xp = self._device.xp
         return xp.minimum(self._scene(low), self.estimate), xp.maximum(
@@ -73,8 +67,7 @@ class Result:
 
     def sample(self, n: int = 1, rng: Any = None) -> Array:
         """`n` scenes drawn from the posterior, stacked along a new first axis."""
-        if not isinstance(n, int | np.integer) or n < 0:
-            raise ValueError(f"n must be a whole number of draws, not {n!r}")
+        check_draws(n)
         rng = self._rng if rng is None else self._device.generator(rng)
         posterior = self.posterior
         bend = posterior.marginals.bend if posterior.model.bounded else None
@@ -118,13 +111,7 @@ class Result:
 
     def sum(self, region: Any = None) -> Sum:
         """The sum over a mask, or with weights, and its deviation with correlations counted."""
-        xp = self._device.xp
-        weights = xp.ones(self.estimate.shape) if region is None else xp.asarray(region, float)
-        if weights.shape != self.estimate.shape or not xp.isfinite(weights).all():
-            raise ValueError(
-                f"region must be a mask or finite weights of shape {self.estimate.shape}, "
-                f"not of shape {weights.shape}"
-            )
+        weights = region_weights(region, self.estimate.shape, self._device.xp).astype(float)
         on_frame = weights.reshape(self.posterior.x[self.posterior.model.frame].shape)
         return Sum(
             float((weights * self.estimate).sum()), self.posterior.deviation_of_sum(on_frame)
@@ -178,18 +165,6 @@ class Result:
     def summary(self) -> str:
         """What was assumed, and how well it fits."""
         return summarise(self.record())
-
-    def plot(self) -> Any:
-        """One page, as a Matplotlib figure: data, estimate, uncertainty and residuals."""
-        from ..plots import report
-
-        return report(self)
-
-    def save(self, path: str | PathLike[str], overwrite: bool = False) -> list[Any]:
-        """Write the estimate, its errors and `record` in the format of the suffix."""
-        from ..io import save_result
-
-        return save_result(self, path, overwrite=overwrite)
 
     def __repr__(self) -> str:
         state = "converged" if self.converged else "not converged"

@@ -7,37 +7,27 @@ from typing import Any, Self
 import numpy as np
 import scipy  # loads ndimage and optimize, which are slow to import, on first use
 
-from .._density import Density
 from .._typing import Array
-from .law import NoiseLaw
+from .distribution import DistributionLaw
 from .scatter import Scatter, residual_scatter
 
 _HEAVY = 30  # widths that hold nearly all errors: 7 for a Gaussian, and 39 for Student's t(3)
 
 
 @dataclass(frozen=True)
-class Additive(NoiseLaw):
+class Additive(DistributionLaw):
     """``reading = mean + scale * error``, with errors from a `scipy.stats` distribution.
 
     `scale` may be a map, or None to estimate it.
     """
 
-    distribution: Any
     scale: Any = 1.0
 
     estimable = ("scale",)
 
     def __post_init__(self) -> None:
         self._settle("scale")
-        density = Density(self.distribution)
-        vars(self).update(_density=density, distribution=density.distribution)
-
-    @property
-    def density(self) -> Density:
-        return vars(self)["_density"]
-
-    def describe(self) -> dict[str, Any]:
-        return super().describe() | {"distribution": repr(self.density)}
+        super().__post_init__()
 
     def log_density(self, data: Array, mean: Array) -> Array:
         return self.density.log_pdf((data - mean) / self.scale) - np.log(self.scale)

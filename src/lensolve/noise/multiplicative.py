@@ -7,8 +7,8 @@ from typing import Any, Self
 import numpy as np
 from scipy.special import log_ndtr
 
-from .._density import Density
 from .._typing import Array
+from .distribution import DistributionLaw
 from .law import NoiseLaw
 from .likelihood import KernelForm
 from .scatter import Scatter
@@ -17,26 +17,13 @@ _LEAST_SIGMA = 1e-4
 
 
 @dataclass(frozen=True)
-class Multiplicative(NoiseLaw):
+class Multiplicative(DistributionLaw):
     """``reading = gain * mean``, with gains from a `scipy.stats` distribution of density p.
 
     A reading's density is ``p(reading / mean) / abs(mean)``. A solve keeps the mean positive.
     """
 
-    distribution: Any
-
     positive = True
-
-    def __post_init__(self) -> None:
-        density = Density(self.distribution)
-        vars(self).update(_density=density, distribution=density.distribution)
-
-    @property
-    def density(self) -> Density:
-        return vars(self)["_density"]
-
-    def describe(self) -> dict[str, Any]:
-        return super().describe() | {"distribution": repr(self.density)}
 
     def log_density(self, data: Array, mean: Array) -> Array:
         with np.errstate(all="ignore"):
