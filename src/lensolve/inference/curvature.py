@@ -10,6 +10,7 @@ import scipy.sparse
 from .._typing import Array
 from ..operators import Convolution, Identity, Laplacian, as_operator
 from ..priors import Quadratic
+from ..priors.hierarchical import Roughness
 from ..solvers import BandedCholesky, Solution, SpectralPreconditioner, cg
 from ..solvers.bands import unwrapped
 from ..solvers.convergence import Product
@@ -21,6 +22,7 @@ from .symbols import LocalSpectrum, Symbol, prior_symbol
 
 #: Multiply-adds that a factor may cost: when it is needed once, and when again and again.
 AFFORDABLE, CHEAP = 4e10, 2e9
+_ROUGHNESS_SPAN = 4.0  # unknowns in a third difference
 
 
 class Curvature:
@@ -69,7 +71,7 @@ class Curvature:
 
     def other_terms(self, ridge: Array = None) -> list[tuple[Any, Array]]:
         """All of H but the data's part, plus a diagonal `ridge`, as terms for a factor."""
-        terms = [(B, self._host(w)) for B, w in self._prior_terms]
+        terms = [(B, self._host(w)) for B, w in self.prior.terms()]
         for diagonal in (self.barrier, ridge):
             if diagonal is not None:
                 terms.append((Identity(self.grid.shape), self._host(diagonal)))
@@ -122,12 +124,11 @@ class Curvature:
         dense = (rows + size) * float(size) ** 2
         if len(self.grid.shape) > 1 or self.model.likelihood.correlated or not self.prior.narrow:
             return inf, dense
-        operators = [self.data.jacobian] + [B for B, _ in self._prior_terms]
-        return 4 * (rows + size) * max(map(_span, operators)) ** 2, dense
-
-    @cached_property
-    def _prior_terms(self) -> list[tuple[Any, Array]]:
-        return self.prior.terms()
+        if isinstance(self.prior, Roughness):  # whose terms are slow to form
+            spans = [_ROUGHNESS_SPAN]
+        else:
+            spans = [_span(B) for B, _ in self.prior.terms()]
+        return 4 * (rows + size) * max([_span(self.data.jacobian), *spans]) ** 2, dense
 
     def _prior_spectrum(self, shape: tuple[int, ...]) -> Array:
         return self.prior.weight * self.prior.spectrum(shape)

@@ -12,8 +12,9 @@ from ..solvers import BandedCholesky
 from .curvature import Curvature
 from .variances import Variances
 
-_TOLERANCE = 0.02  # of a deviation, relative
-_SHORT = 64  # taps, which cost too little to be worth cutting
+#: The relative change in a deviation that a cut may make: to a short blur, and to a long one.
+_TOLERANCES = 1e-4, 0.02
+_SHORT, _LONG = 16, 64  # taps
 _MOST_WORK = 6e8  # unknowns times taps squared, beyond which draws are faster
 
 
@@ -62,7 +63,7 @@ def _core(curvature: Curvature, kernel: Array, weights: Array) -> tuple[slice, f
     while (length := int(0.85 * length)) >= _SHORT:
         start = int(np.argmax(energy[length:] - energy[:-length]))
         change = float(np.abs(deviations(kernel[start : start + length]) / whole - 1).max())
-        if change > _TOLERANCE:
+        if change > _TOLERANCES[length >= _LONG]:
             break
         core, error = slice(start, start + length), change
     return core, error
