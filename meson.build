@@ -16,6 +16,7 @@ topics = [
   'splines',
   'vectors',
   'descent',
+  'clusters',
   'resampling',
   'roughness',
 ]

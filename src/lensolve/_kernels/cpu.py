@@ -227,6 +227,16 @@ class Cpu:
         kernel = compiled("descent").bounded_step
         return kernel(x, terms, free, *bounds, keep, 1e-6, gradient, step, landing, self.workers)
 
+    @staticmethod
+    def find_clusters(places: Array, shape: Shape) -> Array:
+        """A label for each row of `places`. Each in turn joins its neighbours while there is room."""
+        return compiled("clusters").join(places, shape)
+
+    @staticmethod
+    def cluster_programs(*arguments: Any) -> Any:
+        """A small quadratic program for each cluster; see clusters.pyx."""
+        return compiled("clusters").Programs(*arguments)
+
     def resample(self, x: Array, axis: int, index: Array, weights: Array) -> Array:
         """``sum(weights[i, k] * x[index[i, k]] for k)`` along one axis."""
         out = np.empty((*x.shape[:axis], len(index), *x.shape[axis + 1 :]), x.dtype)

@@ -108,8 +108,8 @@ class Curvature:
         parts = [symbol.weight * symbol.averages[0] for symbol in self.symbols]
         return sum(parts) + (0 if self.barrier is None else self.barrier)
 
-    def multilevel(self) -> Multilevel:
-        return multilevel(self.model, *self.symbols, self.barrier)
+    def multilevel(self, thorough: bool = False) -> Multilevel:
+        return multilevel(self.model, *self.symbols, self.barrier, thorough)
 
     @cached_property
     def _precondition(self) -> Product:
@@ -149,7 +149,7 @@ class Exact:
         if not np.array_equal(free, self._free):
             self._free, self._factor = None if free is None else free.copy(), None
 
-    def apply(self, v: Array, out: Array) -> Array:
+    def apply(self, v: Array, out: Array, limits: object = None) -> Array:
         if self._factor is None:
             self._factor = self._factorise()
         solved = self._factor.solve(self.grid.device.to_host(v).ravel())

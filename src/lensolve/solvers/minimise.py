@@ -12,6 +12,7 @@ import numpy as np
 from .._kernels import Cpu
 from .._kernels.cpu import Terms
 from .._typing import Array
+from .clusters import Limits
 from .convergence import Solution
 
 #: Returns the value at its first argument, and writes the gradient to its second.
@@ -29,7 +30,7 @@ class Metric(Protocol):
     """An approximate inverse of the Hessian."""
 
     def hold(self, free: Array | None) -> None: ...
-    def apply(self, v: Array, out: Array) -> Array: ...
+    def apply(self, v: Array, out: Array, limits: Limits | None) -> Array: ...
 
 
 @dataclass(frozen=True)
@@ -139,7 +140,7 @@ class _Search:
         changes = [pair.change for pair in pairs]
         terms = [(-1.0, self.gradient), *zip(shares, changes, strict=True)]
         self.device.combine(terms, self.free, work)
-        metric.apply(work, work)
+        metric.apply(work, work, self._limits)
         terms = [(self.scale, work)]
         products = self.device.combine(terms, self.free, None, changes) if pairs else []
         for k, pair in enumerate(pairs):
@@ -177,6 +178,14 @@ class _Search:
         best = -before / rise if rise > 0 else inf
         self.scale *= sqrt(min(max(length * best, 0.1), 4.0))
         return step, max(-before - rise / 2, 0.0)
+
+    def _limits(self, index: Array) -> tuple[Array, Array]:
+        """How far a step may take these unknowns, before it is scaled."""
+        xp, x = self.device.xp, self.x.take(index).astype(float)
+        low, high = (bound.take(index, mode="clip") - x for bound in self.bounds)
+        low = xp.maximum(low, (1 - self.keep) * low - 1e-6)
+        free = True if self.free is None else self.free.take(index)
+        return xp.where(free, low / self.scale, 0), xp.where(free, high / self.scale, 0)
 
     def _remember(self, step: Array, gradient: Array) -> float:
         """Move on to a new gradient, and return how much the slope along the step has risen."""

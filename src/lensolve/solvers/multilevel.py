@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from .._typing import Array
+from .clusters import Clusters, Limits
 from .pyramid import Pyramid
 
 _COARSE_GAIN = 2.0  # makes up for the splines' fall-off within their own band
@@ -33,8 +34,9 @@ class Multilevel:
         terms: Sequence[tuple[Array, Sequence[float]]],
         notches: Notches | None = None,
         ripples: Array = None,
+        clusters: Clusters | None = None,
     ) -> None:
-        self.ripples = ripples
+        self.ripples, self.clusters = ripples, clusters
         self.pyramid, self.device, self.notches = pyramid, pyramid.device, notches
         self._curvatures = []
         weights = [weight for weight, _ in terms]
@@ -71,8 +73,22 @@ class Multilevel:
             room *= room
             self._reach = self._reach * pyramid.from_level(room * room, 2)
 
-    def apply(self, v: Array, out: Array) -> Array:
-        """Set `out`, which may be `v`, to the approximation of ``inv(H) v``."""
+    def apply(self, v: Array, out: Array, limits: Limits | None = None) -> Array:
+        """Set `out`, which may be `v`, to the approximation of ``inv(H) v``.
+
+        Only the unknowns in clusters are kept within the `limits`.
+        """
+        if self.clusters is None:
+            return self._apply(v, out)
+        index = self.clusters.index
+        inside = self.clusters.solve(v.take(index), limits)
+        if out is not v:
+            out[...] = v
+        out.put(index, 0)
+        self._apply(out, out).put(index, inside)
+        return out
+
+    def _apply(self, v: Array, out: Array) -> Array:
         device, waves, ripples = self.device, None, None
         if self._reach is not None:
             waves = device.filter(v * self._reach, self._respond, v.shape, v.shape)
