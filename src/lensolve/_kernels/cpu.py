@@ -180,6 +180,15 @@ class Cpu:
         compiled("splines").parabolas(knots, pieces, x, value, slope)
         return value, slope
 
+    def look_up(self, table: Array, start: float, step: float, a: Array, b: Array) -> Array:
+        """A function of ``log(a / b)``, from its `table` at ``start + step * k``.
+
+        It is linear between the entries and level past them. a and b count as at least 1e-30.
+        """
+        a, b = (np.ascontiguousarray(v, table.dtype) for v in np.broadcast_arrays(a, b))
+        compiled("splines").look_up(table, start, step, a, b, out := np.empty_like(a), self.workers)
+        return out
+
     def generator(self, seed: Any) -> Any:
         """A stream of random numbers on this device, which advances `seed` if that is a stream."""
         return np.random.default_rng(seed)
@@ -219,7 +228,7 @@ class Cpu:
         step: Array,
         landing: Array,
     ) -> float:
-        """Set ``landing = clip(x + v, *bounds)`` for v as in `combine`, and `step` to the one taken.
+        """Set ``landing = clip(x + v, *bounds)`` for v as in `combine`, and `step` to that taken.
 
         Each sample keeps the share `keep` of its height above the lower bound, less a millionth,
         so that it comes down over several steps. Returns ``dot(step, gradient)``.
@@ -229,7 +238,7 @@ class Cpu:
 
     @staticmethod
     def find_clusters(places: Array, shape: Shape) -> Array:
-        """A label for each row of `places`. Each in turn joins its neighbours while there is room."""
+        """A label for each row of `places`. Each in turn joins its neighbours, if they fit."""
         return compiled("clusters").join(places, shape)
 
     @staticmethod

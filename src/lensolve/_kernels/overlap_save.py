@@ -32,7 +32,7 @@ class OverlapSave:
         self.inputs, self.taps, self.outputs, self.offsets = zip(*axes, strict=True)
         self.weights, self.edge = weights.reshape(self.taps), edge
         #: The outputs that any input reaches, on each axis.
-        self.live = [_live(*axis, edge) for axis in axes]
+        self.live = [_live(edge, *axis) for axis in axes]
         longest = _LONGEST[len(used)]
         self.lines, self.height = _stretches(len(self.live[1]), self.taps[1], longest, 1)
         self.length, self.half = _stretches(len(self.live[2]), self.taps[2], longest, 2)
@@ -137,7 +137,7 @@ class OverlapSave:
         return spectra
 
 
-def _live(inputs: int, taps: int, outputs: int, offset: int, edge: int) -> range:
+def _live(edge: int, inputs: int, taps: int, outputs: int, offset: int) -> range:
     if edge:
         return range(outputs)
     return range(max(1 - taps - offset, 0), min(inputs - offset, outputs))

@@ -1,6 +1,10 @@
-"""Piecewise parabolas, which stand in for any density in a solve."""
+"""Tabulated functions: parabolas that stand in for any density, and functions of a ratio."""
 
-from arrays cimport matching, samples
+from cython.parallel cimport prange
+
+from arrays cimport Samples, matching, real, samples, threads_for
+from blocks cimport BLOCK
+from elementary cimport larger, log_ratio, smaller
 
 cdef enum:
     BATCH = 64  # searches advance together, so that their loads overlap
@@ -44,3 +48,42 @@ def parabolas(knots, pieces, x, value, slope):
                 min(<Py_ssize_t>BATCH, size - start),
             )
             start += BATCH
+
+
+cdef void interpolate(
+    const real* table, Py_ssize_t entries, real start, real rate, const real* a, const real* b,
+    real* out, Py_ssize_t size,
+) noexcept nogil:
+    cdef real[BLOCK] place
+    cdef real tiny = 1e-30, last = <real>(entries - 1.001)
+    cdef Py_ssize_t i
+    cdef int below
+    for i in range(size):
+        place[i] = (log_ratio(larger(a[i], tiny), larger(b[i], tiny)) - start) * rate
+    for i in range(size):
+        place[i] = smaller(place[i], last) if place[i] > 0 else <real>0  # NaN too
+    for i in range(size):
+        below = <int>place[i]
+        out[i] = table[below] + (place[i] - below) * (table[below + 1] - table[below])
+
+
+def look_up(table, double start, double step, a, b, out, int workers):
+    """As documented on `Cpu.look_up`."""
+    cdef Samples target = samples(out, True)
+    cdef Py_ssize_t entries = len(table), at, size
+    cdef void* values = matching(table, max(entries, 2), target.single, False)
+    cdef void* above = matching(a, target.size, target.single, False)
+    cdef void* below = matching(b, target.size, target.single, False)
+    cdef int threads = threads_for(8 * target.size, workers)
+    for at in prange(0, target.size, BLOCK, nogil=True, num_threads=threads):
+        size = min(<Py_ssize_t>BLOCK, target.size - at)
+        if target.single:
+            interpolate[float](
+                <float*>values, entries, start, 1 / step, <float*>above + at, <float*>below + at,
+                <float*>target.data + at, size,
+            )
+        else:
+            interpolate[double](
+                <double*>values, entries, start, 1 / step, <double*>above + at, <double*>below + at,
+                <double*>target.data + at, size,
+            )

@@ -6,10 +6,8 @@ from .._typing import Array
 from ..priors import Hierarchical
 from ..priors.hierarchical import Roughness
 from ..solvers.minimise import Stop
-from .curvature import Curvature
 from .flux import FLUX_ERROR, Lift
-from .mode import descend
-from .model import Information, Model
+from .iterate import Iterate
 from .pooling import Pool
 from .resolution import crossover
 
@@ -28,8 +26,8 @@ _FIRST_PASSES, _FLUX_PASSES = 6, 8
 _FEWEST = 8  # unknowns that the data must determine, to say anything of their variances
 
 
-def infer_variances(model: Model, prior: Hierarchical, x: Array) -> tuple[Roughness, Array, int]:
-    """The prior given its variances, the scene so far, and the iterations spent.
+def infer_variances(iterate: Iterate, prior: Hierarchical) -> Roughness:
+    """The prior given its variances. The `iterate` moves toward its mode on the way.
 
     A few rounds alternate between the scene and MacKay's update for each neighbourhood,
 
@@ -38,34 +36,38 @@ def infer_variances(model: Model, prior: Hierarchical, x: Array) -> tuple[Roughn
     which is the mode of the local evidence under an inverse-gamma hyperprior. Its centre v0 is
     the same estimate over a wider neighbourhood. Nothing depends on distant parts of the scene.
     """
-    state = _Alternation(model, prior, x)
-    if model.lens and state.baseline is None and state.crossover.resolved * x.size < _FEWEST:
-        return prior.penalty(model.grid), x, 0
+    model, state = iterate.model, _Alternation(iterate, prior)
+    if (
+        model.lens
+        and state.baseline is None
+        and state.crossover.resolved * iterate.x.size < _FEWEST
+    ):
+        return prior.penalty(model.grid)
     for _ in range(_FIRST_PASSES):  # innovations mean little until the scene fits the data
         state.update_scene(state.plain)
-        if state.data.excess_variance() < 2:
+        if iterate.data.excess_variance() < 2:
             break
     state.update_variances()
     rounds = _ROUNDS + round(_ROUNDS_FOR_POINTS * state.crossover.pointlike)
-    rounds += _ROUNDS_ON_A_LINE * (x.ndim == 1)
+    rounds += _ROUNDS_ON_A_LINE * (iterate.x.ndim == 1)
     for done in range(2, rounds + 1):
         state.update_scene(state.plain)
         # Only true points are pruned, and gradually, as at first each is spread over many samples.
         state.update_variances(_PRUNING * state.crossover.pointlike**6 * done / rounds)
-    if state.lift.share(state.x) > 4 * FLUX_ERROR:
+    if state.lift.share(iterate.x) > 4 * FLUX_ERROR:
         state.keep_flux(prior)
-    return state.penalty(prior), state.x, state.iterations
+    return state.penalty(prior)
 
 
 class _Alternation:
-    def __init__(self, model: Model, prior: Hierarchical, x: Array) -> None:
-        self.model, self.plain, self.x, self.iterations = model, prior.with_scale(1.0), x, 0
-        self.data = Information(model, x)
+    def __init__(self, iterate: Iterate, prior: Hierarchical) -> None:
+        model, x = iterate.model, iterate.x
+        self.iterate, self.model, self.plain = iterate, model, prior.with_scale(1.0)
         stationary = self.plain.penalty(model.grid)
-        self.table = Curvature(self.data, stationary).local
+        self.table = iterate.curvature(stationary).local
         assert prior.noise_level is not None
         noise = prior.noise_level / model.grid.unit
-        self.crossover = found = crossover(self.data, stationary, noise**-2)
+        self.crossover = found = crossover(self.iterate.data, stationary, noise**-2)
 
         length = min(found.resolved ** (-1 / x.ndim), max(x.shape) / 4)
         width = _POOL * length * (1 - found.pointlike) + _POOL_FOR_POINTS * found.pointlike
@@ -86,7 +88,7 @@ class _Alternation:
             self.seen = (20 * seen).clip(0, 1)
             pyramid = model.pyramid
             weights, shares = (
-                pyramid.to_level(v, self.wide) for v in (self.data.symbol.weight, seen)
+                pyramid.to_level(v, self.wide) for v in (self.iterate.data.symbol.weight, seen)
             )
             nearest = pyramid.fill(weights, shares, self.wide)
             self.beyond = (1 - seen).clip(0, 1) * pyramid.from_level(nearest, self.wide)
@@ -94,10 +96,8 @@ class _Alternation:
         self._update_baseline()
 
     def penalty(self, prior: Hierarchical) -> Roughness:
-        floor, weight = (
-            _PSF_ERROR**2 * self.crossover.balance,
-            self.data.symbol.weight + self.beyond,
-        )
+        weight = self.iterate.data.symbol.weight + self.beyond
+        floor = _PSF_ERROR**2 * self.crossover.balance
         self.model.grid.device.axpby(_STIFFENING, self.weight, floor, weight)
         return prior.penalty(self.model.grid, weight, self.baseline, self.lift.values)
 
@@ -105,10 +105,8 @@ class _Alternation:
         """Returns the share of the flux that is missing."""
         model = self.model
         stop = Stop(inf, _EXCESS * self.crossover.resolved * model.measured.size, _ITERATIONS)
-        solution = descend(model, self.penalty(prior), self.x, stop, [self.data])
-        self.x, self.iterations = solution.x, self.iterations + solution.iterations
-        self.data = self.data.moved(self.x)
-        return self.lift.adjust(self.data, self.x)
+        self.iterate.descend(self.penalty(prior), stop, again=True)
+        return self.lift.adjust(self.iterate.data, self.iterate.x)
 
     def keep_flux(self, prior: Hierarchical) -> None:
         """Adjust lift and baseline until the missing flux changes sign, and interpolate."""
@@ -131,8 +129,8 @@ class _Alternation:
         """`pruning` counts as determined but shows no innovation, which keeps noise from points."""
         self._update_baseline()
         pyramid, wide, resolved = self.model.pyramid, self.wide, self.crossover.resolved
-        weight, w = self.weight, self.data.symbol.weight
-        energy = self.plain.penalty(self.model.grid, weight, self.baseline).energy(self.x)
+        weight, w = self.weight, self.iterate.data.symbol.weight
+        energy = self.plain.penalty(self.model.grid, weight, self.baseline).energy(self.iterate.x)
         energy *= self.seen  # past the data's reach, innovations say nothing of their variance
         energy = self.pool(energy)
         determined = self.table.determined(w, weight)
@@ -145,7 +143,9 @@ class _Alternation:
         determined /= energy
         self.weight = determined.clip(1e-8, 1e6, out=determined)
         if self.lift.photon:
-            self.lift.reshape(self.data, self.table.determined(w, _STIFFENING * self.weight))
+            self.lift.reshape(
+                self.iterate.data, self.table.determined(w, _STIFFENING * self.weight)
+            )
 
     def _ratio(self, squares: Array, shares: Array, level: int) -> Array:
         """``squares / shares``, leaning on coarser levels where few unknowns are determined."""
@@ -156,11 +156,13 @@ class _Alternation:
                 pyramid.coarsen(squares, level), pyramid.coarsen(shares, level), level + 1
             )
             around = pyramid.refine(wider, level)
-        lean = _LEAN * shares.size / (2**shares.ndim * self.x.size)
+        lean = _LEAN * shares.size / (2**shares.ndim * self.iterate.x.size)
         return (squares + lean * around) / (shares + lean)
 
     def _update_baseline(self) -> None:
         self.baseline: Array = None
         if self.plain.has_baseline:
             smooth = self.model.pyramid.smooth
-            self.baseline = smooth(self.weight * self.x, self.wide) / smooth(self.weight, self.wide)
+            self.baseline = smooth(self.weight * self.iterate.x, self.wide) / smooth(
+                self.weight, self.wide
+            )

@@ -7,8 +7,9 @@ from ..priors import Penalty, Prior, Quadratic
 from ..priors.penalty import Flat
 from ..solvers import Solution
 from ..solvers.interior import interior_minimum
-from ..solvers.minimise import Metric, Stop, minimise, variation
-from .curvature import AFFORDABLE, Curvature, Exact
+from ..solvers.minimise import Stop, variation
+from .curvature import AFFORDABLE, Curvature
+from .iterate import Iterate
 from .model import Information, Model
 
 #: No search gives up sooner, so one that fails in fewer iterations has stalled.
@@ -17,64 +18,34 @@ _WORK = 2e9  # unknowns times iterations, after which a large solve gives up
 _PATIENCE = 400  # iterations after which an exact factor, if affordable, is the faster way
 
 
-def find_mode(model: Model, penalty: Penalty, x: Array, rtol: float) -> Solution:
-    """Start from `x`, which is overwritten."""
+def find_mode(iterate: Iterate, penalty: Penalty, rtol: float) -> bool:
+    """Take the `iterate` to the mode, and say whether it came within `rtol` of it."""
+    model, curvature = iterate.model, iterate.curvature(penalty)
     quadratic = model.quadratic and isinstance(penalty, Quadratic)
-    curvature = Curvature(Information(model, x), penalty.gaussian(x))
-    factorable, spent = curvature.factor_cost <= AFFORDABLE, 0
+    factorable = curvature.factor_cost <= AFFORDABLE
     if quadratic and (not model.bounded or model.lens is None or curvature.spectral):
         # With a factor it takes a few steps, or else only the bounds make the problem well posed.
         limit = 20 if model.bounded and factorable and model.lens is None else None
-        solution = _unbounded_minimum(curvature, x, rtol, limit)
-        spent = solution.iterations
-        if solution.converged or not limit:
-            x = model.clip(solution.x.copy())
-        if solution.converged and bool((x == solution.x).all()):
-            return solution
-        del solution
+        found = _unbounded_minimum(curvature, iterate.x, rtol, limit)
+        x = model.clip(found.x.copy()) if found.converged or not limit else iterate.x
+        if iterate.move(replace(found, x=x)) and bool((x == found.x).all()):
+            return True
+        del found, x
+    del curvature
 
     # Bright features dominate the norm, so the faint ones are also held to a share of their noise.
-    limit = int(min(max(_WORK / x.size, LEAST_LIMIT), 10 * LEAST_LIMIT))
+    limit = int(min(max(_WORK / iterate.x.size, LEAST_LIMIT), 10 * LEAST_LIMIT))
     stop = Stop(rtol, 200 * rtol**2 * model.likelihood.valid.size, limit, model.frame)
-    ways = [(False, stop)]
-    if factorable:
-        ways = [(False, replace(stop, max_iterations=_PATIENCE))] if model.lens else []
-        # The curvature only stands in for that of a cusp, so those take more iterations.
-        smooth = isinstance(penalty, Quadratic) and model.likelihood.law.quadratic
-        ways.append((True, replace(stop, max_iterations=_PATIENCE) if smooth else stop))
-    known = [curvature.data] if not quadratic or model.lens else []
-    del curvature
-    for exact, stop in ways:
-        if exact and model.bounded:
-            solution = _interior_minimum(model, penalty, x, rtol)
-            x, spent, known = solution.x, spent + solution.iterations, []
-            if solution.converged:
-                break
-        solution = descend(model, penalty, x, stop, known, exact)
-        x, spent = solution.x, spent + solution.iterations
-        if solution.converged:
-            break
-    return replace(solution, iterations=spent)
-
-
-def descend(
-    model: Model,
-    penalty: Penalty,
-    x: Array,
-    stop: Stop,
-    known: list[Information],
-    exact: bool = False,
-) -> Solution:
-    """Minimise from `x`. The data's curvature there is taken out of `known`, if that has it."""
-
-    def metric_at(x: Array) -> Metric:
-        curvature = Curvature(known.pop() if known else Information(model, x), penalty.gaussian(x))
-        return Exact(curvature) if exact else curvature.multilevel()
-
-    objective = model.objective(penalty)
-    # A lone count whose mean fell to zero at once would cost so much that the step failed.
-    keep = 0.4 if model.likelihood.positive and model.lens and not exact else 0.0
-    return minimise(objective, x, metric_at, model.bounds, stop, model.grid.device, keep)
+    if not factorable:
+        return iterate.descend(penalty, stop)
+    brief = replace(stop, max_iterations=_PATIENCE)
+    if model.lens and iterate.descend(penalty, brief):
+        return True
+    if model.bounded and iterate.move(_interior_minimum(model, penalty, iterate.x, rtol)):
+        return True
+    # The curvature only stands in for that of a cusp, so those take more iterations.
+    smooth = isinstance(penalty, Quadratic) and model.likelihood.law.quadratic
+    return iterate.descend(penalty, brief if smooth else stop, exact=True)
 
 
 def _interior_minimum(model: Model, penalty: Penalty, x: Array, rtol: float) -> Solution:

@@ -9,13 +9,11 @@ from typing import Any
 import numpy as np
 
 from .._typing import Array, Shape
-from ..noise import Likelihood
+from ..noise import MEDIAN_SQUARE, Likelihood
 from ..priors import Grid, Penalty
 from ..solvers.pyramid import Pyramid
 from .forward import Forward
 from .symbols import Lens, Symbol, probed
-
-_MEDIAN_SQUARE = 0.455  # of a standard normal variable
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,9 +69,10 @@ class Model:
 
         return evaluate
 
-    def misfit(self, x: Array, gradient: Array) -> float:
+    def misfit(self, x: Array, gradient: Array, mean: Array = None) -> float:
+        """The data's part of the `objective`. A `mean` that is known at `x` saves finding it."""
         self.tick()
-        mean = self.forward.mean(x)
+        mean = self.forward.mean(x) if mean is None else mean
         slopes = self.grid.device.xp.empty_like(mean)
         value = self.likelihood.misfit(mean, slopes)
         del mean
@@ -119,17 +118,14 @@ class Information:
         self.model, self.forward, self.likelihood = model, model.forward, model.likelihood
         self.jacobian = model.forward.jacobian(x)
         self.mean = model.forward.mean(x) if mean is None else mean
-        #: The diagonal of W, times the square of the gain.
-        self.weights = model.likelihood.weights(self.mean)
-        if model.forward.gain is not None:
-            self.weights *= model.forward.gain**2
 
-    def moved(self, x: Array) -> "Information":
-        """The same at another `x`."""
-        moved = Information(self.model, x)
-        if self.model.quadratic:
-            moved.symbol = self.symbol
-        return moved
+    @cached_property
+    def weights(self) -> Array:
+        """The diagonal of W, times the square of the gain."""
+        weights = self.likelihood.weights(self.mean)
+        if self.forward.gain is not None:
+            weights *= self.forward.gain**2
+        return weights
 
     def apply(self, v: Array, out: Array) -> Array:
         jacobian = self.jacobian
@@ -175,12 +171,10 @@ class Information:
         self.likelihood.misfit(self.mean, slopes := xp.empty_like(self.mean))
         some = slice(None, None, slopes.size // 20_000 * 2 + 1)
         measured = self.model.measured.reshape(-1)[some]
-        slopes, weights = (
-            values.reshape(-1)[some][measured]
-            for values in (slopes, self.likelihood.weights(self.mean))
-        )
+        weights = self.weights if self.forward.gain is None else self.likelihood.weights(self.mean)
+        slopes, weights = (values.reshape(-1)[some][measured] for values in (slopes, weights))
         squares = slopes * slopes / weights.clip(1e-30, None)
-        return float(xp.median(squares)) / _MEDIAN_SQUARE if squares.size else 1.0
+        return float(xp.median(squares)) / MEDIAN_SQUARE if squares.size else 1.0
 
     def noise_level(self) -> float:
         """The noise's typical deviation, in the units of the scene."""

@@ -12,9 +12,10 @@ from ..noise import Gaussian, NoiseLaw
 from ..operators import Operator
 from ..priors import Hierarchical, Prior, Smoothness
 from ..solvers.minimise import Stop
-from .curvature import AFFORDABLE, CHEAP, Curvature
+from .curvature import AFFORDABLE, CHEAP
 from .evidence import determined_count
-from .mode import descend, find_mode, penalty_of, starting_point
+from .iterate import Iterate
+from .mode import find_mode, penalty_of, starting_point
 from .model import Information, Model
 from .patches import Patches
 from .setting import Setting
@@ -32,11 +33,10 @@ class Fit(NamedTuple):
 
 def fit_parameters(
     setting: Setting,
-    model: Model,
+    start: Iterate,
     asked: NoiseLaw,
     law: NoiseLaw,
     prior: Prior | None,
-    x: Array,
     others: Sequence[Model] = (),
 ) -> Fit:
     """Complete the `prior`, and improve `law`, a first estimate of the one `asked` for.
@@ -45,6 +45,7 @@ def fit_parameters(
     there is no such spectrum, or where that is cheap too. The spectrum is pooled with those of
     any `others`, which are frames of the same shape and blur.
     """
+    model = start.model
     if "offset" in asked.unknown:
         # Its first estimate stays: a wrong offset spoils the fit, which would then pass for noise.
         if model.lens is None:
@@ -56,9 +57,9 @@ def fit_parameters(
     if isinstance(prior, Hierarchical):
         if prior.noise_level is not None and prior.deviations is not None:
             return Fit(law, prior)
-        patches = Patches(model, x, others) if model.lens else None
+        patches = Patches(start, others) if model.lens else None
         if prior.noise_level is None:
-            level = patches.variance**0.5 if patches else Information(model, x).noise_level()
+            level = patches.variance**0.5 if patches else start.data.noise_level()
             prior = replace(prior, noise_level=level * model.grid.unit)
         if prior.deviations is not None:
             return Fit(law, prior)
@@ -68,7 +69,7 @@ def fit_parameters(
                 deviations = precisions**-0.5 * model.grid.unit
             return Fit(law, _with_deviations(prior, prior.orders, deviations))
         order = (min(max(prior.orders), 2),)
-        single = _with_deviations(prior, order, [1.0]).with_scale(_spread(model, x))
+        single = _with_deviations(prior, order, [1.0]).with_scale(_spread(start))
         fit = _maximise_evidence(setting, asked, law, single, True)
         assert fit.prior is not None
         return fit._replace(prior=_with_deviations(prior, order, [fit.prior.scale]))
@@ -80,32 +81,33 @@ def fit_parameters(
     if model.lens and isinstance(prior, Smoothness) and not np.ndim(prior.scale):
         known = None if free_scale else np.array([(model.grid.unit / prior.scale) ** 2])
         free_sigma = isinstance(asked, Gaussian) and bool(asked.unknown)
-        (precision,), noise = Patches(model, x, others).fit((2,), free_sigma, known)
+        (precision,), noise = Patches(start, others).fit((2,), free_sigma, known)
         if free_sigma:
             law = Gaussian(law.sigma * noise**0.5)  # type: ignore[attr-defined]
         if free_scale:
             prior = prior.with_scale(float(model.grid.unit * precision**-0.5))
         usable = True
     elif prior is not None and free_scale:
-        prior = prior.with_scale(_spread(model, x) / _width(prior, model, x))
-    if usable:
-        penalty = penalty_of(prior, model)
-        if others or Curvature(Information(model, x), penalty.gaussian(x)).factor_cost > CHEAP:
-            return Fit(law, prior)
+        prior = prior.with_scale(_spread(start) / _width(prior, model))
+    if usable and (others or start.curvature(penalty_of(prior, model)).factor_cost > CHEAP):
+        return Fit(law, prior)
     return _maximise_evidence(setting, asked, law, prior, free_scale)
 
 
-def _spread(model: Model, x: Array) -> float:
+def _spread(start: Iterate) -> float:
     """A scale to start from. One too small could pass the whole signal off as noise."""
+    model = start.model
     if not model.forward.linear:
-        x = descend(model, penalty_of(None, model), x.copy(), Stop(1e-2, max_iterations=30), []).x
+        start = Iterate(model, start.x.copy())
+        start.descend(penalty_of(None, model), Stop(1e-2, max_iterations=30))
+    x = start.x
     return model.grid.unit * (float(x.std() + 0.03 * abs(x).max()) or 1.0)
 
 
-def _width(prior: Prior, model: Model, x: Array) -> float:
+def _width(prior: Prior, model: Model) -> float:
     """About the deviation that the prior allows an unknown at scale 1, given the others."""
-    unit = model.grid.unit
-    stiffness = prior.with_scale(unit).penalty(model.grid).gaussian(0 * x)
+    grid = model.grid
+    stiffness = prior.with_scale(grid.unit).penalty(grid).gaussian(grid.array(np.zeros(grid.shape)))
     probe = stiffness.perturbation(model.grid.device.generator(0))
     return (float((probe * probe).mean(dtype=float)) or 1.0) ** -0.5
 
@@ -131,8 +133,8 @@ def _maximise_evidence(
     search, free = _Root(), None
     for _ in range(_MOST_UPDATES):
         penalty = penalty_of(prior, model)
-        x = find_mode(model, penalty, x, 3e-3).x
-        curvature = Curvature(Information(model, x), penalty.gaussian(x))
+        find_mode(iterate := Iterate(model, x), penalty, 3e-3)
+        x, curvature = iterate.x, iterate.curvature(penalty)
         determined, factored = determined_count(curvature), curvature.factor_cost <= AFFORDABLE
         louder, step, exact_fit = 0.0, 0.0, False
         if asked.unknown:

@@ -6,29 +6,31 @@ from dataclasses import replace
 import numpy as np
 
 from .._typing import Array
+from .iterate import Iterate
 from .mode import starting_point
-from .model import Information, Model
+from .model import Model
 from .periodogram import Periodogram, patch_windows
 
 _RELAXATIONS = 12
 
 
 class Patches:
-    """Those of `model` near the scene `x`, and of `others` like it, all in the unit of `model`."""
+    """Those of a model near its `start`, and of `others` like it, all in that model's unit."""
 
-    def __init__(self, model: Model, x: Array, others: Sequence[Model]) -> None:
+    def __init__(self, start: Iterate, others: Sequence[Model]) -> None:
+        model = start.model
         assert model.lens is not None
         self.law, self.blur = model.likelihood.law, model.lens.blur
         self.whole = all(bool(frame.measured.all()) for frame in (model, *others))
         self.signals, variances = [], []
-        for frame, at in ((model, x), *((other, starting_point(other)) for other in others)):
-            signal, noise = map(frame.grid.device.to_host, _evened(frame, at))
-            ratio = frame.grid.unit / model.grid.unit
+        for frame in (start, *(Iterate(other, starting_point(other)) for other in others)):
+            signal, noise = map(model.grid.device.to_host, _evened(frame))
+            ratio = frame.model.grid.unit / model.grid.unit
             for window in patch_windows(signal, self.blur.weights.shape):
                 self.signals.append(signal[window] * ratio)
                 variances.append(float(noise[window].mean(dtype=float)) * ratio**2)
         #: The mean variance of their noise.
-        self.variance = float(np.mean(variances)) or 1 / Information(model, x).typical_weight()
+        self.variance = float(np.mean(variances)) or 1 / start.data.typical_weight()
 
     def fit(
         self, orders: tuple[int, ...], free_noise: bool = False, known: Array = None
@@ -43,12 +45,12 @@ class Patches:
         return precisions, fitted / self.variance if self.whole else 1.0
 
 
-def _evened(model: Model, x: Array) -> tuple[Array, Array]:
+def _evened(start: Iterate) -> tuple[Array, Array]:
     """The signal with its gaps filled, and the variance of the noise that is left in it."""
+    model, x, data = start.model, start.x, start.data
     assert model.lens is not None
     device, shape = model.grid.device, model.lens.blur.range_shape
     signal, trust = model.signal()
-    data = Information(model, x)
     noise = (model.measured & (data.weights > 0)) / data.weights.clip(1e-30, None)
     if trust.min() < trust.max():
         # Poor samples are drawn toward the smooth guess, so that their noise does not dominate.

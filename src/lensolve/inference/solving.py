@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -14,9 +14,10 @@ from ..noise.estimation import widened
 from ..operators import Convolution
 from ..priors import Hierarchical, Penalty, Prior, Quadratic
 from ..solvers import ConvergenceWarning, Solution
+from .iterate import Iterate
 from .local_variances import infer_variances
 from .mode import LEAST_LIMIT, find_mode, penalty_of, starting_point
-from .model import Information, Model
+from .model import Model
 from .parameters import Fit, fit_parameters
 from .posterior import Posterior, in_double
 from .result import Result
@@ -25,18 +26,8 @@ from .setting import Setting, no_progress
 _FEW = 10_000  # unknowns, below which float32 saves no time
 _MISFIT = 4.0  # the typical squared residual from which an inferred law is too narrow
 _WIDENINGS = 2
+_ROUGH_RTOL = 1e-3  # the default, unless all is Gaussian
 _LOUDEST = 1e9  # the square of the signal-to-noise ratio that float32 can carry
-
-
-class _Start(NamedTuple):
-    """All that is settled before the last solve."""
-
-    model: Model
-    fit: Fit
-    penalty: Penalty
-    x: Array
-    iterations: int
-    widening: float
 
 
 def solve(
@@ -55,29 +46,21 @@ def solve(
     setting, law = setting.noting(noise, prior), law or first_law(setting, noise)
     with _progress(progress) as tick:
         watched = replace(setting, tick=tick)
-        model, (law, prior, settled), penalty, x, spent, widening = _start(
-            watched, noise, prior, law, sharpness
-        )
+        iterate, fit, penalty, widening = _start(watched, noise, prior, law, sharpness)
         local = isinstance(prior, Hierarchical)
-        gaussian = model.quadratic and isinstance(penalty, Quadratic) and not local
-        rtol = rtol or (1e-4 if gaussian else 1e-3)
-        solution = find_mode(model, penalty, x, rtol)
-        stalled = not solution.converged and solution.iterations < LEAST_LIMIT
-        if stalled and model.grid.dtype == np.float32:
-            spent += solution.iterations
-            model, penalty = in_double(watched, law, prior, penalty)
-            solution = find_mode(model, penalty, solution.x.astype(float), rtol)
-    solution = Solution(solution.x, solution.converged, spent + solution.iterations)
-    if not solution.converged:
+        gaussian = iterate.model.quadratic and isinstance(penalty, Quadratic) and not local
+        rtol = rtol or (1e-4 if gaussian else _ROUGH_RTOL)
+        iterate, penalty, converged = _finish(watched, fit, iterate, penalty, rtol)
+    if not converged:
         warn(
-            f"the solve did not reach rtol={rtol:g} in {solution.iterations} iterations; "
+            f"the solve did not reach rtol={rtol:g} in {iterate.iterations} iterations; "
             "a stronger prior or a larger rtol would help",
             ConvergenceWarning,
         )
-    posterior = Posterior(replace(model, tick=no_progress), penalty, solution.x, gaussian, seeds[0])
-    converged = solution.converged and settled
-    setting = replace(setting, widening=widening)
-    return Result(setting, posterior, law, prior, converged, solution.iterations, seeds[1])
+    model = replace(iterate.model, tick=no_progress)
+    posterior = Posterior(model, penalty, iterate.x, gaussian, seeds[0])
+    setting, converged = replace(setting, widening=widening), converged and fit.settled
+    return Result(setting, posterior, fit.law, fit.prior, converged, iterate.iterations, seeds[1])
 
 
 def check_options(sharpness: float, rtol: float | None) -> None:
@@ -113,8 +96,8 @@ def calibrate(
 
     The parameters are pooled with those of any `others`, frames of the same shape and blur.
     """
-    model, fit, x = _calibrate(setting, noise, prior, law, others)
-    return model, fit.law, fit.prior, x
+    start, fit = _calibrate(setting, noise, prior, law, others)
+    return start.model, fit.law, fit.prior, start.x
 
 
 def _calibrate(
@@ -123,57 +106,79 @@ def _calibrate(
     prior: Prior | None,
     law: NoiseLaw | None,
     others: Sequence[Model] = (),
-) -> tuple[Model, Fit, Array]:
+) -> tuple[Iterate, Fit]:
     law = law or first_law(setting, noise)
     if noise is None:
         noise = Gaussian() if isinstance(law, Gaussian) and not np.ndim(law.sigma) else law
-    model = _model(setting, law)
-    x = starting_point(model)
-    fit = fit_parameters(setting, model, noise, law, prior, x, others)
+    model = _model(setting, law, prior)
+    start = Iterate(model, starting_point(model))
+    fit = fit_parameters(setting, start, noise, law, prior, others)
     if not fit.settled:
         warn(
             "the estimates of the noise and the prior's scale did not settle; give one of them",
             ConvergenceWarning,
         )
     if fit.law is not law:
-        model = _model(setting, fit.law)
-    return model, fit, x.astype(model.grid.dtype, copy=False)
+        model = _model(setting, fit.law, prior)
+        start = Iterate(model, start.x.astype(model.grid.dtype, copy=False))
+    return start, fit
 
 
 def _start(
     setting: Setting, noise: NoiseLaw | None, prior: Prior | None, law: NoiseLaw, sharpness: float
-) -> _Start:
-    """Fit the parameters and any local variances; again, if inferred noise proves too narrow."""
+) -> tuple[Iterate, Fit, Penalty, float]:
+    """Fit the parameters and any local variances; again, if inferred noise proves too narrow.
+
+    The last value is the factor by which the noise was widened.
+    """
     spent, widening = 0, 1.0
     for attempt in range(_WIDENINGS + 1):
-        model, fit, x = _calibrate(setting, noise, prior, law)
+        iterate, fit = _calibrate(setting, noise, prior, law)
         if fit.prior is not None and sharpness:
             fit = fit._replace(prior=fit.prior.with_scale(fit.prior.scale * 2.0**sharpness))
-        penalty, x, iterations = _prepare(model, fit.prior, x)
-        spent += iterations
-        if noise is not None or not iterations or attempt == _WIDENINGS:
+        penalty = _prepare(iterate, fit.prior)
+        spent += iterate.iterations
+        if noise is not None or not iterate.iterations or attempt == _WIDENINGS:
             break
-        if (excess := Information(model, x).excess_variance()) < _MISFIT:
+        if (excess := iterate.data.excess_variance()) < _MISFIT:
             break
         # What the model cannot fit is noise as far as it goes, such as an error in the PSF.
         law, widening = widened(fit.law, excess), widening * excess**0.5
-    return _Start(model, fit, penalty, x, spent, widening)
+    iterate.iterations = spent
+    return iterate, fit, penalty, widening
 
 
-def _prepare(model: Model, prior: Prior | None, x: Array) -> tuple[Penalty, Array, int]:
-    """The penalty to minimise with, the scene to start from, and the iterations spent on them."""
+def _prepare(iterate: Iterate, prior: Prior | None) -> Penalty:
+    """The penalty to minimise with. The `iterate` is brought to a good start for that."""
     if isinstance(prior, Hierarchical):
-        return infer_variances(model, prior, x)
-    penalty = penalty_of(prior, model)
+        return infer_variances(iterate, prior)
+    model, penalty = iterate.model, penalty_of(prior, iterate.model)
     if model.lens is None and not (model.quadratic and isinstance(penalty, Quadratic)):
-        x = starting_point(model, penalty)
-    return penalty, x, 0
+        iterate.move(Solution(starting_point(model, penalty), False, 0))
+    return penalty
 
 
-def _model(setting: Setting, law: NoiseLaw) -> Model:
-    """In float32 where the data are, and where that is both faster and precise enough."""
+def _finish(
+    setting: Setting, fit: Fit, iterate: Iterate, penalty: Penalty, rtol: float
+) -> tuple[Iterate, Penalty, bool]:
+    """Find the mode, going on in float64 if float32 stalls or is too rough for float64 data."""
+    if iterate.x.dtype == np.float32:
+        if setting.data.dtype == np.float32 or rtol >= _ROUGH_RTOL:
+            before, converged = iterate.iterations, find_mode(iterate, penalty, rtol)
+            if converged or iterate.iterations - before >= LEAST_LIMIT:
+                return iterate, penalty, converged
+        model, penalty = in_double(setting, fit.law, fit.prior, penalty)
+        iterate = Iterate(model, iterate.x.astype(float), iterate.iterations)
+    return iterate, penalty, find_mode(iterate, penalty, rtol)
+
+
+def _model(setting: Setting, law: NoiseLaw, prior: Prior | None) -> Model:
+    """In float32 where that is both faster and precise enough.
+
+    For float64 data that takes a `Hierarchical` prior, whose variances are far less certain.
+    """
     blurred = isinstance(setting.source, Convolution) and np.prod(setting.shape) > _FEW
-    if blurred and setting.data.dtype == np.float32:
+    if blurred and (setting.data.dtype == np.float32 or isinstance(prior, Hierarchical)):
         with np.errstate(over="ignore", invalid="ignore"):
             model = setting.model(law, np.float32)
             if 1e-20 < float(model.likelihood.weights(model.likelihood.signal()).max()) < _LOUDEST:

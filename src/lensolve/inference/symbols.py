@@ -36,12 +36,11 @@ class Lens:
         )
 
     def power(self, shape: Shape) -> Array:
-        spectrum = self.blur.spectrum(shape)
-        return spectrum.real**2 + spectrum.imag**2
+        return self._power_on_torus if shape == self.torus else _power(self.blur, shape)
 
     def spread(self, values: Array) -> Array:
         """At each unknown, the mean of `values` by how much each datum sees of it; 0 if none."""
-        return self._squared().apply_adjoint(values.reshape(self.blur.range_shape))
+        return self._squared.apply_adjoint(values.reshape(self.blur.range_shape))
 
     @cached_property
     def pyramid(self) -> Pyramid:
@@ -51,8 +50,12 @@ class Lens:
     def averages(self) -> list[float]:
         return self.pyramid.averages(self.power(self.blur.domain_shape))
 
+    @cached_property
+    def _power_on_torus(self) -> Array:
+        return _power(self.blur, self.torus)
+
+    @cached_property
     def _squared(self) -> Convolution:
-        """Made anew each time, which is seldom, so that its spectrum takes no memory between."""
         blur = self.blur
         squares = (blur.weights / abs(blur.weights).max()) ** 2
         squares /= squares.sum()
@@ -60,6 +63,11 @@ class Lens:
         squares[(squares < 1e-30) & (blur.weights != 0)] = 1e-30
         workers = blur.device.workers
         return Convolution(squares, blur.range_shape, blur.boundary, blur.origin, workers)
+
+
+def _power(blur: Convolution, shape: Shape) -> Array:
+    spectrum = blur.spectrum(shape)
+    return spectrum.real**2 + spectrum.imag**2
 
 
 def prior_symbol(prior: Quadratic, pyramid: Pyramid) -> Symbol:
@@ -149,11 +157,5 @@ class LocalSpectrum:
         return (self._data + 1) * (1 + self._prior) / (self._data + self._prior) @ self._softness
 
     def _look_up(self, table: Array, w: Array, q: Array) -> Array:
-        xp = self.grid.device.xp
-        place = xp.log(q + 1e-30) - xp.log(w + 1e-30) - float(np.log(self._balance))
-        place = (place.clip(-self._REACH, self._REACH - self._STEP) + self._REACH) / self._STEP
-        below = xp.floor(place)
-        index, place = below.astype(np.intp), place - below
-        return self.grid.array(table).take(index) + place * self.grid.array(np.diff(table)).take(
-            index
-        )
+        start = float(np.log(self._balance)) - self._REACH
+        return self.grid.device.look_up(self.grid.array(table), start, self._STEP, q, w)

@@ -73,9 +73,10 @@ class Convolution(Operator):
         if method not in METHODS:
             raise ValueError(f"method must be one of {METHODS}, not {method!r}")
         parts = self._kernel, self._geometry, self.device
+        transforms: list[Fourier | Segments] = [Fourier(*parts), Segments(*parts)]
         paths: dict[str, Direct | Separable | Fourier] = {
             "direct": Direct(*parts),
-            "fft": min(Fourier(*parts), Segments(*parts), key=lambda path: path.cost),
+            "fft": min(transforms, key=lambda path: path.cost),
         }
         if factors := outer_factors(self._kernel):
             paths["separable"] = Separable(factors, self._geometry, self.device)

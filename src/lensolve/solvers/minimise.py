@@ -159,7 +159,7 @@ class _Search:
             before = device.bounded_step(
                 self.x, terms, self.free, self.bounds, self.keep, self.gradient, step, x
             )
-            del terms
+            terms = []  # frees the steps that have been forgotten
             if not before < 0:
                 return None
             value = self.objective(x, gradient)

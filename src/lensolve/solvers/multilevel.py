@@ -38,34 +38,41 @@ class Multilevel:
     ) -> None:
         self.ripples, self.clusters = ripples, clusters
         self.pyramid, self.device, self.notches = pyramid, pyramid.device, notches
-        self._curvatures = []
-        weights = [weight for weight, _ in terms]
-        for level, shape in enumerate(pyramid.shapes):
+        weights, curvatures = [weight for weight, _ in terms], []
+        for level, shape in enumerate(pyramid.shapes[: _depth([row for _, row in terms])]):
             if level:
                 weights = [pyramid.coarsen(w, level - 1) if w.ndim else w for w in weights]
             curvature = self.device.xp.zeros(shape, weights[0].dtype)
             for weight, (_, averages) in zip(weights, terms, strict=True):
-                curvature += weight * averages[level]
+                if weight.ndim:
+                    self.device.axpby(averages[level], weight, 1.0, curvature)
+                else:
+                    curvature += weight * averages[level]
             curvature += 1e-12 * (float(curvature.max()) or 1.0)  # unknowns that nothing constrains
-            self._curvatures.append(curvature)
-        finest = self._curvatures.pop(0)
+            curvatures.append(curvature)
+        finest, *self._curvatures = curvatures
+        #: The softness that the finest level gives the next.
+        self._finer = 1 / pyramid.coarsen(finest, 0) if self._curvatures else None
         self._softness = self.device.xp.reciprocal(finest, out=finest)
         self.hold(None)
 
     def hold(self, free: Array | None) -> None:
         """Stiffen whatever would move samples that are not `free`."""
         pyramid, softest = self.pyramid, self._softness
-        held = None if free is None else ~free / softest
+        is_felt = free is not None and (self._curvatures or self.ripples is not None)
+        stiffness = held = ~free / softest if is_felt else None  # type: ignore[operator]
         self._scales = [softest]
         for level, curvature in enumerate(self._curvatures):
             if held is not None:
                 held = pyramid.coarsen(held, level)
-            finer = 1 / pyramid.coarsen(1 / softest, level)
-            softest = (1 / (curvature if held is None else curvature + held)).clip(finer, None)
+            finer = 1 / pyramid.coarsen(1 / softest, level) if level else self._finer
+            softest = self.device.xp.maximum(
+                1 / (curvature if held is None else curvature + held), finer
+            )
             self._scales.append(_COARSE_GAIN * (softest - finer))
         self._ripple_scale: Array = None
         if self.ripples is not None:
-            stiffness = 0 if free is None else pyramid.smooth(~free / self._softness, 1)
+            stiffness = 0 if stiffness is None else pyramid.smooth(stiffness, 1)
             self._ripple_scale = (1 / (self.ripples + stiffness) - self._softness).clip(0, None)
         self._reach = None if self.notches is None else self.notches.reach
         if self._reach is not None and free is not None:
@@ -114,3 +121,14 @@ class Multilevel:
     def _respond(self, transform: Array) -> None:
         assert self.notches is not None
         transform *= self.notches.response
+
+
+def _depth(averages: list[Sequence[float]]) -> int:
+    """How many levels are of use. Past them no term grows softer."""
+    softer = [
+        level
+        for row in averages
+        for level in range(1, len(row))
+        if row[level] < 0.9 * min(row[:level])
+    ]
+    return 1 + max(softer, default=0)

@@ -1,6 +1,6 @@
 """A grid and its ever coarser copies, joined by cubic B-splines."""
 
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from itertools import pairwise
 from typing import Any
 
@@ -45,10 +45,10 @@ class Pyramid:
 
     def refine_onto(self, x: Array, level: int, base: Array, scale: Array, out: Array) -> Array:
         """Set `out`, which may be `base`, to ``base * scale + refine(x, level)``."""
-        last, *others = self._up[level]
+        (axis, index, weights), *others = self._up[level]
         for step in reversed(others):
             x = self.device.resample(x, *step)
-        return self.device.resample_onto(x, *last, base, scale, out)
+        return self.device.resample_onto(x, axis, index, weights, base, scale, out)
 
     def to_level(self, x: Array, level: int) -> Array:
         """Local means of `x` on `level`, or on the last level if there are fewer."""
@@ -81,19 +81,28 @@ class Pyramid:
 
     def averages(self, spectrum: Array) -> list[float]:
         """For each level, the mean of a half spectrum under the power of that level's splines."""
-        xp, shape = self.device.xp, self.shapes[0]
-        waves = [*map(np.fft.fftfreq, shape[:-1]), np.fft.rfftfreq(shape[-1])]
-        twice = np.where((waves[-1] > 0) & (waves[-1] < 0.5), 2.0, 1.0)
-        powers, averages = [np.ones_like(wave) for wave in waves[:-1]] + [twice], []
-        for fine, coarse in pairwise([shape, *self.shapes]):
-            total = xp.broadcast_to(spectrum, tuple(map(len, waves)))
-            for axis, power in reversed(list(enumerate(powers))):
-                if coarse[axis] < fine[axis]:
-                    power *= np.sinc(waves[axis] * shape[axis] / coarse[axis]) ** 8
-                    power[power < 1e-20] = 0  # subnormal products are slow
-                total = total @ xp.asarray(power / power.sum(), spectrum.dtype)
-            averages.append(float(total))
-        return averages
+        *others, last = self._powers
+        total = self.device.xp.broadcast_to(spectrum, [power.shape[1] for power in self._powers])
+        total = total @ last.T.astype(spectrum.dtype)
+        for power in reversed(others):
+            total = (total * power.T).sum(axis=-2)
+        return total.tolist()
+
+    @cached_property
+    def _powers(self) -> list[Array]:
+        """For each axis, a row for each level: its splines' power by frequency, summing to 1."""
+        grid, powers = self.shapes[0], []
+        for axis, sizes in enumerate(zip(*self.shapes, strict=True)):
+            is_half = axis == len(grid) - 1
+            waves = np.fft.rfftfreq(grid[axis]) if is_half else np.fft.fftfreq(grid[axis])
+            rows = [np.where(is_half & (waves > 0) & (waves < 0.5), 2.0, 1.0)]
+            for fine, coarse in pairwise(sizes):
+                rows.append(
+                    rows[-1] * (np.sinc(waves * grid[axis] / coarse) ** 8 if coarse < fine else 1)
+                )
+                rows[-1][rows[-1] < 1e-20] = 0  # subnormal products are slow
+            powers.append(self.device.xp.asarray(rows / np.sum(rows, axis=1, keepdims=True)))
+        return powers
 
 
 @lru_cache(maxsize=256)
