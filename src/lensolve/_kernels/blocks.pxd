@@ -3,7 +3,7 @@
 from arrays cimport real
 
 cdef enum:
-    BLOCK = 512
+    BLOCK = 1024
     CHUNKS = 64  # a thread's shares of work; fixed, so that sums do not depend on the threads
     PARTIAL_SUMS = 32  # independent, so that they vectorise
 

@@ -6,7 +6,7 @@ products that are needed of it while the block is in cache.
 
 from cython.parallel cimport prange
 from libc.math cimport INFINITY
-from libc.string cimport memcpy, memset
+from libc.string cimport memchr, memcpy, memset
 
 from arrays cimport Parameter, Samples, matching, parameter, real, samples, threads_for
 from blocks cimport BLOCK, CHUNKS, chunk_length, dot_block
@@ -35,15 +35,20 @@ ctypedef struct Job:
 cdef inline void sum_terms(
     const Job* job, Py_ssize_t start, Py_ssize_t size, real* total
 ) noexcept nogil:
-    cdef const real* vector = <real*>job.vectors[0] + start
-    cdef real factor = <real>job.factors[0]
+    cdef const real* first = <real*>job.vectors[0] + start
+    cdef const real* second = <real*>job.vectors[min(job.terms - 1, 1)] + start
+    cdef real a = <real>job.factors[0], b = <real>job.factors[1]
     cdef Py_ssize_t i, k
-    for i in range(size):
-        total[i] = factor * vector[i]
-    for k in range(1, job.terms):
-        vector, factor = <real*>job.vectors[k] + start, <real>job.factors[k]
+    if job.terms == 1:
         for i in range(size):
-            total[i] += factor * vector[i]
+            total[i] = a * first[i]
+    else:
+        for i in range(size):
+            total[i] = a * first[i] + b * second[i]
+    for k in range(2, job.terms):
+        first, a = <real*>job.vectors[k] + start, <real>job.factors[k]
+        for i in range(size):
+            total[i] += a * first[i]
 
 
 cdef inline void flag_free(
@@ -51,6 +56,12 @@ cdef inline void flag_free(
     Py_ssize_t size,
 ) noexcept nogil:
     cdef Py_ssize_t i
+    cdef int inside = 0
+    for i in range(size):  # packing flags is slow, and most blocks touch no bound
+        inside += (x[i] > low[i]) & (x[i] < high[i])
+    if inside == size:
+        memset(free, True, size)
+        return
     for i in range(size):
         free[i] = ((x[i] > low[i]) | (slope[i] < 0)) & ((x[i] < high[i]) | (slope[i] > 0))
 
@@ -91,7 +102,7 @@ cdef void run_chunk(
         sum_terms(job, start, size, &total[0])
         if job.task == FIND_FREE:
             flag_free(x + start, &total[0], low, high, job.free + start, size)
-        if job.free != NULL:
+        if job.free != NULL and memchr(job.free + start, False, size) != NULL:
             free = job.free + start
             for i in range(size):
                 value = total[i]

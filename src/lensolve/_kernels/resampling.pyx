@@ -62,17 +62,24 @@ cdef void step_along(
     const Taps* taps, const real* weights, const real* x, real* out
 ) noexcept nogil:
     """The same for a line that is exactly halved or doubled, whose taps repeat and so vectorise."""
-    cdef Py_ssize_t i, k, row = 4 * taps.count, coarse = min(taps.inputs, taps.outputs)
+    cdef Py_ssize_t i, k, size, start = 2, row = 4 * taps.count
+    cdef Py_ssize_t coarse = min(taps.inputs, taps.outputs)
     cdef real[8] w
+    cdef real[BLOCK] even, odd
     cdef real first, second
     for k in range(8):
         w[k] = weights[row + k]
     if taps.outputs == coarse:
-        for i in range(2, coarse - 2):
-            first = 0
-            for k in range(8):
-                first += w[k] * x[2 * i + k - 3]
-            out[i] = first
+        while start < coarse - 2:
+            size = min(BLOCK - 3, coarse - 2 - start)
+            for i in range(size + 3):
+                odd[i], even[i] = x[2 * (start + i) - 3], x[2 * (start + i) - 2]
+            for i in range(size):
+                first = 0
+                for k in range(4):
+                    first += w[2 * k] * odd[i + k] + w[2 * k + 1] * even[i + k]
+                out[start + i] = first
+            start += size
     else:
         for i in range(2, coarse - 2):
             first = second = 0

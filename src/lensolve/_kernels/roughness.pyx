@@ -29,15 +29,14 @@ cdef inline real link(Task task, const real* x, const real* q, Py_ssize_t to) no
     return difference * (difference if task == ENERGY else q[0] + q[to])
 
 
-cdef inline real links(
-    Task task, const real* x, const real* q, const Py_ssize_t* near, int axes
+cdef inline real found_at(
+    Task task, int axes, const real* x, const real* q, real own, real linked, const Py_ssize_t* near
 ) noexcept nogil:
     cdef real total = link(task, x, q, near[0]) + link(task, x, q, near[1])
-    if axes > 1:
-        total += link(task, x, q, near[2]) + link(task, x, q, near[3])
+    total += link(task, x, q, near[2]) + link(task, x, q, near[3])
     if axes > 2:
         total += link(task, x, q, near[4]) + link(task, x, q, near[5])
-    return total
+    return own * (x[0] if task == ENERGY else q[0]) * x[0] + linked * total
 
 
 cdef inline void along_row(
@@ -49,14 +48,21 @@ cdef inline void along_row(
     cdef Py_ssize_t i, end, n = job.columns
     near[0], near[1] = -1, 1
     for i in range(first == 0, size - (first + size == n)):
-        out[i] = links(task, x + i, q + i, near, axes)
+        out[i] = found_at(task, axes, x + i, q + i, own, linked, near)
     for end in range(2):
         i = end * (n - 1) - first
         if 0 <= i < size:
             near[0], near[1] = beside(first + i, -1, n, job.edge), beside(first + i, 1, n, job.edge)
-            out[i] = links(task, x + i, q + i, near, axes)
-    for i in range(size):
-        out[i] = own * (x[i] if task == ENERGY else q[i]) * x[i] + linked * out[i]
+            out[i] = found_at(task, axes, x + i, q + i, own, linked, near)
+
+
+cdef inline void store_block(const real* x, real* out, Py_ssize_t size, bint add) noexcept nogil:
+    cdef Py_ssize_t i
+    if add:
+        for i in range(size):
+            out[i] += x[i]
+    else:
+        memcpy(out, x, size * sizeof(real))
 
 
 cdef double run_chunk(
@@ -64,28 +70,34 @@ cdef double run_chunk(
 ) noexcept nogil:
     cdef real[BLOCK] found
     cdef Py_ssize_t[6] near
-    cdef Py_ssize_t i, size, first, row, plane, n = job.columns
+    cdef Py_ssize_t i, size, filled = 0, n = job.columns
+    cdef Py_ssize_t first = at % n, row = at // n % job.rows, plane = at // (n * job.rows)
+    cdef real own = <real>job.own
     cdef double total = 0
     while at < end:
-        first, row, plane = at % n, at // n % job.rows, at // (n * job.rows)
-        size = min(<Py_ssize_t>BLOCK, end - at, n - first)
+        size = min(BLOCK - filled, end - at, n - first)
         for i in range(2):
             near[2 + i] = n * beside(row, 2 * i - 1, job.rows, job.edge)
             near[4 + i] = n * job.rows * beside(plane, 2 * i - 1, job.planes, job.edge)
         # Constants for each branch, so that each is compiled without the others' terms.
         if job.task == ENERGY:
-            along_row(job, ENERGY, 3, x + at, q + at, near, first, size, &found[0])
-        elif job.planes > 1:
-            along_row(job, GRADIENT, 3, x + at, q + at, near, first, size, &found[0])
-        else:
-            along_row(job, GRADIENT, 2, x + at, q + at, near, first, size, &found[0])
-        total += dot_block(&found[0], x + at, size)
-        if job.add:
+            along_row(job, ENERGY, 3, x + at, q + at, near, first, size, &found[filled])
+        elif not job.linked:
             for i in range(size):
-                out[at + i] += found[i]
+                found[filled + i] = own * q[at + i] * x[at + i]
+        elif job.planes > 1:
+            along_row(job, GRADIENT, 3, x + at, q + at, near, first, size, &found[filled])
         else:
-            memcpy(out + at, found, size * sizeof(real))
-        at += size
+            along_row(job, GRADIENT, 2, x + at, q + at, near, first, size, &found[filled])
+        at, first, filled = at + size, first + size, filled + size
+        if first == n:
+            first, row = 0, row + 1
+        if row == job.rows:
+            row, plane = 0, plane + 1
+        if filled + n > BLOCK or at == end:
+            total += dot_block(&found[0], x + at - filled, filled)
+            store_block(&found[0], out + at - filled, filled, job.add)
+            filled = 0
     return total
 
 

@@ -111,7 +111,7 @@ class _Search:
         self._find_free()
         #: Whether the metric was last told of any sample at a bound.
         self.held = False
-        self.memory = 8 if x.size <= _SMALL else 2
+        self.memory = 8 if x.size <= _SMALL else 1
         self.scale = 0.5
         #: Takes each trial point. It trades places with x, whose first array the caller holds.
         self._trial = device.xp.empty_like(x)
