@@ -158,7 +158,7 @@ def test_cg_admits_what_float32_cannot_reach():
 
 @pytest.mark.parametrize("boundary", BOUNDARIES)
 @pytest.mark.parametrize("kind", [BandedCholesky, PanelCholesky])
-@pytest.mark.parametrize(("size", "taps"), [(60, 6), (300, 131), (20, 13), (5, 12), (2, 1)])
+@pytest.mark.parametrize(("size", "taps"), [(60, 6), (400, 191), (20, 13), (5, 12), (2, 1)])
 def test_banded_factor(target, boundary, kind, size, taps):
     A, L, y = problem((size,), (taps,), boundary)
     weights = np.random.default_rng(3).random(size).round(1)

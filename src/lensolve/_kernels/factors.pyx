@@ -1,5 +1,7 @@
 """Recurrences on Toeplitz and banded matrices, in float64."""
 
+import numpy as np
+
 from cython.parallel cimport prange
 from libc.stdint cimport int64_t
 
@@ -12,6 +14,7 @@ cdef enum:
     PARTIAL_SUMS = 8
     LONGEST = 128  # the largest Toeplitz matrix whose inverse is applied directly
     MOST_LANES = 8
+    STRIP = 4  # vectors of sums that are kept in registers
 
 LONGEST_TOEPLITZ = LONGEST
 
@@ -159,20 +162,40 @@ def add_gram(
                     target[columns[q] - columns[p]] += scaled * values[q]
 
 
+cdef void sum_rows(const double[:, ::1] rows, const double* weights, double* out) noexcept nogil:
+    """out = weights @ rows, whose length is a whole number of strips."""
+    cdef vector[STRIP] sums
+    cdef vector part
+    cdef Py_ssize_t strip, row, k, lanes = VECTOR_BYTES // sizeof(double)
+    for strip in range(rows.shape[1] // (STRIP * lanes)):
+        for k in range(STRIP):
+            clear_double(&sums[k])
+        for row in range(rows.shape[0]):
+            for k in range(STRIP):
+                load_double(&part, &rows[row, (strip * STRIP + k) * lanes])
+                madd_double(&sums[k], weights[row], &part)
+        for k in range(STRIP):
+            store_double(out + (strip * STRIP + k) * lanes, &sums[k])
+
+
 def invert_band(double[:, ::1] band):
-    """Turn a Cholesky factor into the same band of the matrix's inverse (Takahashi's equations)."""
-    cdef Py_ssize_t size = band.shape[0], j, p, q, reach
-    cdef double[::1] column = band[0].copy(), product = band[0].copy()
-    cdef double pivot
+    """Turn a Cholesky factor into the same band of the matrix's inverse (Takahashi's equations).
+
+    The inverse among the last `width` unknowns is kept whole, with unknown j in slot j % width.
+    """
+    cdef Py_ssize_t size = band.shape[0], width = band.shape[1], j, p, own, slot
+    cdef Py_ssize_t strip = STRIP * VECTOR_BYTES // sizeof(double)
+    cdef double[:, ::1] window = np.zeros((width, (width + strip - 1) // strip * strip))
+    cdef double[::1] column = np.zeros(width), product = np.zeros(window.shape[1])
+    cdef double gain
     with nogil:
         for j in range(size - 1, -1, -1):
-            reach, pivot = min(band.shape[1], size - j), band[j, 0]
-            for p in range(reach):
-                column[p], product[p] = band[j, p] / pivot, 0
-            for p in range(1, reach):
-                product[p] += dot(&band[j + p, 0], &column[p], reach - p)
-                for q in range(1, reach - p):
-                    product[p + q] += band[j + p, q] * column[p]
-            band[j, 0] = 1 / (pivot * pivot) + dot(&column[0], &product[0], reach)
-            for p in range(1, reach):
-                band[j, p] = -product[p]
+            own, gain = j % width, 1 / band[j, 0]
+            column[own] = 0
+            for p in range(1, min(width, size - j)):
+                column[own + p if own + p < width else own + p - width] = -band[j, p] * gain
+            sum_rows(window, &column[0], &product[0])
+            product[own] = gain * gain + dot(&column[0], &product[0], width)
+            for p in range(width):
+                slot = own + p if own + p < width else own + p - width
+                band[j, p] = window[own, slot] = window[slot, own] = product[slot]

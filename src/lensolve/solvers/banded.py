@@ -11,7 +11,7 @@ from .._kernels import Cpu
 from .._typing import Array
 from .bands import gram_band
 
-_WIDE = 110  # diagonals, from which matrix products outrun a recurrence
+_WIDE = 180  # diagonals, from which matrix products outrun a recurrence
 
 
 class BandedCholesky:

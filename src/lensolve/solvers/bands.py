@@ -19,9 +19,11 @@ def gram_band(terms: Sequence[tuple[Any, Any]]) -> Array:
     size = operators[0].shape[1]
     if any(B.shape[1] != size for B in operators):
         raise ValueError("every term must act on the same number of unknowns")
-    bands = []
+    bands: list[Array] = []
     for B, (_, given) in zip(operators, terms, strict=True):
         weights = np.broadcast_to(np.ravel(given), B.shape[:1])
+        if bands and not weights.any():
+            continue
         if isinstance(B, Convolution) and _is_shift_invariant(B):
             bands.append(_convolution_band(B, weights))
         else:
