@@ -1,5 +1,7 @@
 """The command line. Nothing numerical is imported until a command runs, so that help is quick."""
 
+import atexit
+import gc
 import sys
 import warnings
 from collections.abc import Sequence
@@ -15,6 +17,10 @@ __all__ = ["main"]
 
 def main(args: Sequence[str] | None = None) -> NoReturn:
     """Run a command, and exit with 0, 1 for a failure, 2 for bad usage or 130 for Ctrl-C."""
+    if args is None:  # the process is ours
+        # Searching SciPy's modules for garbage, as they load and at exit, takes a tenth of a run.
+        gc.set_threshold(50_000)
+        atexit.register(gc.freeze)
     with warnings.catch_warnings():
         warnings.showwarning = show_warning
         try:
