@@ -3,7 +3,7 @@
 from arrays cimport real
 
 cdef enum:
-    BLOCK = 1024
+    BLOCK = 256
     CHUNKS = 64  # a thread's shares of work; fixed, so that sums do not depend on the threads
     PARTIAL_SUMS = 32  # independent, so that they vectorise
 

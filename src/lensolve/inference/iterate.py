@@ -60,8 +60,11 @@ class Iterate:
             return Exact(curvature) if exact else curvature.multilevel(thorough=is_slow)
 
         keep = _KEPT_HEIGHT if model.likelihood.positive and model.lens and not exact else 0.0
+        rebuild = 24 if self.iterations else 12  # a scene that has come some way changes less
         converged = self.move(
-            minimise(objective, self.x, metric_at, model.bounds, stop, model.grid.device, keep)
+            minimise(
+                objective, self.x, metric_at, model.bounds, stop, model.grid.device, keep, rebuild
+            )
         )
         if last and last[0] is self.x:
             self.data = Information(model, self.x, last[1])

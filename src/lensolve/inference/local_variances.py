@@ -37,23 +37,21 @@ def infer_variances(iterate: Iterate, prior: Hierarchical) -> Roughness:
     the same estimate over a wider neighbourhood. Nothing depends on distant parts of the scene.
     """
     model, state = iterate.model, _Alternation(iterate, prior)
-    if (
-        model.lens
-        and state.baseline is None
-        and state.crossover.resolved * iterate.x.size < _FEWEST
-    ):
+    found = state.crossover
+    if model.lens and state.baseline is None and found.resolved * model.grid.size < _FEWEST:
         return prior.penalty(model.grid)
-    for _ in range(_FIRST_PASSES):  # innovations mean little until the scene fits the data
-        state.update_scene(state.plain)
-        if iterate.data.excess_variance() < 2:
-            break
-    state.update_variances()
-    rounds = _ROUNDS + round(_ROUNDS_FOR_POINTS * state.crossover.pointlike)
-    rounds += _ROUNDS_ON_A_LINE * (iterate.x.ndim == 1)
-    for done in range(2, rounds + 1):
-        state.update_scene(state.plain)
+    gathering = round(_ROUNDS_FOR_POINTS * found.pointlike)
+    rounds = gathering + _ROUNDS + _ROUNDS_ON_A_LINE * (iterate.x.ndim == 1)
+    for done in range(1, rounds + 1):
+        # Innovations mean little until the scene fits the data.
+        for _ in range(_FIRST_PASSES):
+            state.update_scene(state.plain)
+            if done > 1 or iterate.data.excess_variance() < 2:
+                break
         # Only true points are pruned, and gradually, as at first each is spread over many samples.
-        state.update_variances(_PRUNING * state.crossover.pointlike**6 * done / rounds)
+        state.update_variances(_PRUNING * found.pointlike**6 * done / rounds if done > 1 else 0.0)
+        if done > gathering:
+            state.update_lift()
     if state.lift.share(iterate.x) > 4 * FLUX_ERROR:
         state.keep_flux(prior)
     return state.penalty(prior)
@@ -142,10 +140,12 @@ class _Alternation:
         determined += trust + pruning
         determined /= energy
         self.weight = determined.clip(1e-8, 1e6, out=determined)
+
+    def update_lift(self) -> None:
         if self.lift.photon:
-            self.lift.reshape(
-                self.iterate.data, self.table.determined(w, _STIFFENING * self.weight)
-            )
+            data = self.iterate.data
+            determined = self.table.determined(data.symbol.weight, _STIFFENING * self.weight)
+            self.lift.reshape(data, determined)
 
     def _ratio(self, squares: Array, shares: Array, level: int) -> Array:
         """``squares / shares``, leaning on coarser levels where few unknowns are determined."""

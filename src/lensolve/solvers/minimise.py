@@ -62,15 +62,17 @@ def minimise(
     stop: Stop,
     device: Cpu,
     keep: float = 0.0,
+    rebuild: int = 12,
 ) -> Solution:
     """Descend from `x`, which is overwritten and must lie within `bounds`.
 
-    `metric_at` is called again, ever more rarely, as x moves on. If the objective is steep near
-    the lower bound, each step should `keep` a share of each sample's height above it.
+    `metric_at` is called again at the iteration `rebuild`, and then ever more rarely. If the
+    objective is steep near the lower bound, each step should `keep` a share of each sample's
+    height above it.
     """
     search = _Search(objective, x, bounds, keep, device)
     progress = _Progress(stop, device)
-    metric, rebuild = metric_at(x), 12
+    metric = metric_at(x)
     for iteration in range(stop.max_iterations):
         if iteration == rebuild:
             del metric  # frees its arrays before the next one's are made
