@@ -20,7 +20,7 @@ def assert_warns_here(action, times=1):
 
 
 def test_from_any_depth_and_any_thread(monkeypatch):
-    monkeypatch.setattr(solving, "find_mode", lambda model, penalty, x, rtol: Solution(x, False, 9))
+    monkeypatch.setattr(solving, "find_mode", lambda *arguments: False)
     monkeypatch.setattr(batch, "_THREADED", 0)
     problem = ls.Problem(ls.Convolution(PSF, (20, 20)), None, ls.priors.Hierarchical())
     assert_warns_here(lambda: problem.solve(DATA[0]))

@@ -12,8 +12,8 @@ from .frames import Frames
 from .grouping import groups
 from .memory import fits_whole
 from .request import Request
+from .settling import sample_patches
 from .summary import DETAILED, summarise_plans
-from .tiling import sample_patches
 
 
 class Inspection:

@@ -32,31 +32,36 @@ def without_outliers(data: PreparedData, psf: Array, law: NoiseLaw) -> PreparedD
         return data
 
     values = data.values
-    bends = Laplacian(values.shape, "reflect", values.dtype).apply(values).ravel()
-    np.abs(bends, out=bends)
-    most = max(int(_MOST * values.size), 1)
-    # Only the sharpest samples can qualify, so the rest are not looked at.
-    sharpest = np.flatnonzero(bends > 6 * np.median(bends[:: bends.size // 4096 + 1]))
-    places = np.array(np.unravel_index(sharpest, values.shape))
+    places = _sharpest(values)
     places = places[:, data.valid[*places] & _ring(data.valid, places, axes, 1).all(axis=0)]
     own, beside = values[*places].astype(float), _ring(values, places, axes, 1).astype(float)
     chosen = np.zeros(values.shape, bool)
     chosen[*places] = True
-    local = law.at(chosen)
-    level = np.maximum(own, beside.max(axis=0)) - local.offset
-    _, deviation = local.moments(level.clip(1e-30) if law.positive else level)
+    margin = _DEVIATIONS * _deviation(law.at(chosen), np.maximum(own, beside.max(axis=0)))
     clearance = np.maximum(own - beside.max(axis=0), beside.min(axis=0) - own)
+    # A true point raises its neighbours above theirs, in a ratio that the PSF's own peak shows.
     rise = own - beside.mean(axis=0)
     shoulder = (np.sign(rise) * (beside - _ring(values, places, axes, 2))).max(axis=0)
     allowed = _SHARPER * (1 - near) / max(near - far, 0.01) * shoulder.clip(0)
-    lone = (clearance > _DEVIATIONS * deviation) & (
-        np.abs(rise) > allowed + _DEVIATIONS * deviation
-    )
-    if not 0 < lone.sum() <= most:
+    lone = (clearance > margin) & (np.abs(rise) > allowed + margin)
+    if not 0 < lone.sum() <= max(int(_MOST * values.size), 1):
         return data
     valid = data.valid.copy()
     valid[*places[:, lone]] = False
     return replace(data, values=values * valid, valid=valid, outliers=int(lone.sum()))
+
+
+def _sharpest(values: Array) -> Array:
+    """The indices, one row for each axis, of the only samples that could qualify."""
+    bends = Laplacian(values.shape, "reflect", values.dtype).apply(values).ravel()
+    np.abs(bends, out=bends)
+    typical = np.median(bends[:: bends.size // 4096 + 1])
+    return np.array(np.unravel_index(np.flatnonzero(bends > 6 * typical), values.shape))
+
+
+def _deviation(law: NoiseLaw, readings: Array) -> Array:
+    mean = readings - law.offset
+    return law.moments(mean.clip(1e-30) if law.positive else mean)[1]
 
 
 def _ring(array: Array, places: Array, axes: Array, reach: int) -> Array:

@@ -1,20 +1,19 @@
 """Asymptotically exact draws from the posterior, by Gibbs sampling."""
 
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
-from math import exp, inf, isfinite, log
+from math import ceil, exp, inf, isfinite, log
 from numbers import Integral
 from typing import Any
 
 import numpy as np
 
 from .._density import Density
-from .._extras import require
 from .._typing import Array
 from .._warnings import warn
 from ..noise import Gaussian, NoiseLaw
 from ..priors import Hierarchical, Histogram, Prior
 from ..solvers import ConvergenceWarning
+from .chains import MIXED, Chains
 from .moves import Hamiltonian, Hyperprior, NoiseMove, PerturbedSolve, ScaleMove, State, reflected
 from .posterior import Posterior, in_double
 from .setting import Setting
@@ -23,59 +22,6 @@ from .target import Target
 from .variances import draw
 
 _KEPT_VALUES = 2**24
-_MIXED = 1.05  # R-hat
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class Chains:
-    """What `Result.mcmc` returns. Its summaries are of all draws, whether kept or not."""
-
-    mean: Array
-    std: Array
-    #: Effective sample size and R-hat, under "scene" as maps and under each parameter's name.
-    ess: dict[str, Any]
-    rhat: dict[str, Any]
-    #: The scenes that were kept, by chain and draw: every `thinning`th.
-    draws: Array
-    thinning: int
-    #: Every draw of each sampled parameter, by chain and draw.
-    parameters: dict[str, Array]
-    method: str
-
-    @property
-    def converged(self) -> bool:
-        """Whether R-hat is under 1.05 for each parameter and for 99% of the scene."""
-        return all(np.mean(np.less(rhat, _MIXED)) >= 0.99 for rhat in self.rhat.values())
-
-    def interval(self, level: float = 0.95) -> tuple[Array, Array]:
-        """The central (low, high) that holds this share of the kept draws."""
-        if not 0 < level < 1:
-            raise ValueError(f"level must lie between 0 and 1, such as 0.95, not {level!r}")
-        low, high = np.quantile(self.draws, [(1 - level) / 2, (1 + level) / 2], axis=(0, 1))
-        return low.astype(self.mean.dtype), high.astype(self.mean.dtype)
-
-    def summary(self) -> str:
-        ess, rhat = self.ess["scene"], self.rhat["scene"]
-        lines = [
-            f"{'Sampler':12}{self.method}; {'converged' if self.converged else 'NOT converged'}",
-            f"{'Scene':12}ESS {np.median(ess):.0f} (least {ess.min():.0f}), "
-            f"R-hat {np.median(rhat):.3f} (most {rhat.max():.3f})",
-        ]
-        lines += [
-            f"{name:12}{values.mean():.4g} +- {values.std():.2g}, "
-            f"ESS {self.ess[name]:.0f}, R-hat {self.rhat[name]:.3f}"
-            for name, values in self.parameters.items()
-        ]
-        return "\n".join(lines)
-
-    def to_arviz(self) -> Any:
-        """The kept scenes, with their parameters, as ArviZ's "posterior" group."""
-        arviz = require("arviz", "arviz", "to_arviz")
-        kept = {name: values[:, :: self.thinning] for name, values in self.parameters.items()}
-        groups = {"posterior": {"scene": self.draws} | kept}
-        if arviz.__version__.startswith("0."):
-            return arviz.from_dict(**groups)
-        return arviz.from_dict(groups)
 
 
 class Sampler:
@@ -92,17 +38,12 @@ class Sampler:
         model, penalty = in_double(setting, law, prior, posterior.penalty)
         mode = model.clip(posterior.x.astype(float))
         self.posterior = Posterior(model, penalty, mode, posterior.exact, posterior.seed)
-        self.target, self.conditional = (
-            Target(self.posterior, prior),
-            isinstance(prior, Hierarchical),
-        )
+        self.target = Target(self.posterior, prior)
+        self.conditional = isinstance(prior, Hierarchical)
         values = {}
-        if (
-            isinstance(law, Gaussian)
-            and isinstance(law.sigma, float)
-            and model.likelihood.quadratic
-        ):
-            values["sigma"] = law.sigma
+        plain_gaussian = isinstance(law, Gaussian) and model.likelihood.quadratic
+        if plain_gaussian and isinstance(sigma := vars(law)["sigma"], float):
+            values["sigma"] = sigma
         if prior and not isinstance(prior, Hierarchical | Histogram) and not np.ndim(prior.scale):
             values["scale"] = prior.scale
         if hyperpriors is None:
@@ -132,15 +73,16 @@ class Sampler:
         lay_out: Callable[[Array], Array],
     ) -> Chains:
         """`lay_out` turns values on the frame into the user's shape and precision."""
-        counts = {"draws": (draws, 2 * BATCHES), "chains": (chains, 1)}
-        for name, (count, least) in (counts | {"warmup": (warmup, 0), "keep": (keep, 1)}).items():
-            if count is not None and not (isinstance(count, Integral) and count >= least):
-                raise ValueError(f"{name} must be a whole number from {least} up, not {count!r}")
+        _check_count("draws", draws, 2 * BATCHES)
+        _check_count("chains", chains, 1)
+        _check_count("warmup", warmup, 0)
+        _check_count("keep", keep, 1)
         target, device, in_frame = self.target, self.target.grid.device, self.posterior.in_frame
-        draws, centre = -(-draws // BATCHES) * BATCHES, in_frame(target.mode)
-        thinning = -(-draws // (keep or max(_KEPT_VALUES // (chains * centre.size), 1)))
+        draws, centre = ceil(draws / BATCHES) * BATCHES, in_frame(target.mode)
+        keep = keep or max(_KEPT_VALUES // (chains * centre.size), 1)
+        thinning = ceil(draws / keep)
         example = device.to_host(lay_out(centre))
-        kept = np.empty((chains, -(-draws // thinning), *example.shape), example.dtype)
+        kept = np.empty((chains, ceil(draws / thinning), *example.shape), example.dtype)
         traces = {name: np.empty((chains, draws)) for name in self.values}
 
         offsets = [draw(target.curvature, rng, 0.03)[0] for _ in range(max(chains, 4))]
@@ -168,14 +110,15 @@ class Sampler:
             return {"scene": scene} | {name: value.item() for name, value in found.items()}
 
         method = f"{move.name}, {chains} chains of {draws} draws"
-        method += ", given the prior's inferred variances" * self.conditional
+        if self.conditional:
+            method += ", given the prior's inferred variances"
         mean, std = (summarised(name)["scene"].astype(kept.dtype) for name in ("mean", "std"))
         found = Chains(
             mean, std, summarised("ess"), summarised("rhat"), kept, thinning, traces, method
         )
         if not found.converged:
             warn(
-                f"the chains have not mixed, as R-hat is over {_MIXED}; take more draws",
+                f"the chains have not mixed, as R-hat is over {MIXED}; take more draws",
                 ConvergenceWarning,
             )
         return found
@@ -204,6 +147,11 @@ class Sampler:
             for update in (move, *self.moves):
                 update(state)
             yield state
+
+
+def _check_count(name: str, count: int | None, least: int) -> None:
+    if count is not None and not (isinstance(count, Integral) and count >= least):
+        raise ValueError(f"{name} must be a whole number from {least} up, not {count!r}")
 
 
 def _hyperprior(name: str, distribution: Any, value: float) -> Hyperprior:

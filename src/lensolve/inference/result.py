@@ -9,8 +9,9 @@ import numpy as np
 from .._typing import Array
 from ..noise import NoiseLaw
 from ..priors import Prior
+from .chains import Chains
 from .goodness import assess_fit
-from .mcmc import Chains, Sampler
+from .mcmc import Sampler
 from .posterior import Posterior
 from .reporting import Reportable, Sum, check_draws, check_level, region_weights
 from .setting import Setting
