@@ -20,13 +20,47 @@ import numpy as np
 from scipy.fft import next_fast_len
 
 from .._typing import Array, Shape
-from ..operators import Stacked
+from ..operators import Identity, Stacked
 from ..operators.boundaries import along
 from .convergence import Solution
 
 #: Limits on the dense blocks: their order, and their memory in arrays of the grid.
 LARGEST_BLOCK, MOST_ARRAYS = 100, 7
 RESTART = 50
+
+
+class _Strip:
+    """One axis' share of B. It needs only the gap, and the planes that reach into it."""
+
+    def __init__(self, system: Stacked, torus: Shape, planes: list[Array], axis: int) -> None:
+        self.axis, self.torus, self.xp = axis, torus, system.device.xp
+        margin = _margin(system, axis)
+        first = system.domain_shape[axis] - margin
+        self.window = np.arange(first, torus[axis] + margin) % torus[axis]
+        self.shape = (*torus[:axis], len(self.window), *torus[axis + 1 :])
+        parts: tuple[Any, ...] = (Identity(self.shape), system.A, system.R)
+        self.operators = [part.on_torus(self.shape, np.float32) for part in parts]
+        self.operators[2] = system.delta * self.operators[2]
+        self.planes = [along(axis, index - first) for index in planes]
+        self.splits = np.cumsum([len(index) for index in planes[:-1]])
+
+    def restrict(self, x: Array) -> Array:
+        """``B x``, with this axis last."""
+        strip = x.take(self.window, self.axis)
+        parts = [B.apply(strip)[at] for B, at in zip(self.operators, self.planes, strict=True)]
+        return self.xp.moveaxis(self.xp.concatenate(parts, self.axis), self.axis, -1)
+
+    def extend(self, v: Array) -> Array:
+        """The adjoint of `restrict`."""
+        xp = self.xp
+        parts = xp.split(xp.moveaxis(v, -1, self.axis), self.splits, self.axis)
+        total, grid = xp.zeros(self.shape, np.float32), xp.zeros(self.torus, np.float32)
+        for B, at, part in zip(self.operators, self.planes, parts, strict=True):
+            strip = xp.zeros_like(total)
+            strip[at] = part
+            total += B.apply_adjoint(strip)
+        grid[along(self.axis, self.window)] = total
+        return grid
 
 
 class Capacitance:
@@ -37,26 +71,29 @@ class Capacitance:
         self.torus, self.planes = _layout(system)
         xp = self.device.xp
         parts: tuple[Any, Any] = (system.A, system.R)
-        self.A, self.R = (part.on_torus(self.torus, np.float32) for part in parts)
-        self.delta = system.delta
-        spectra = [xp.float32(1), self.A.spectrum(self.torus), self.R.spectrum(self.torus)]
-        spectra[2] *= self.delta
+        self.A, R = (part.on_torus(self.torus, np.float32) for part in parts)
+        spectra = [xp.float32(1), self.A.spectrum(self.torus), R.spectrum(self.torus)]
+        spectra[2] *= system.delta
         self.inverse = 1 / (abs(spectra[1]) ** 2 + abs(spectra[2]) ** 2)
 
         # v holds the samples of x, A and R in turn. A slab indexes one axis' share, that axis last.
-        self.samples: list[Array] = []
-        self.parts: list[slice] = []
+        ends = [0]
         slabs: list[list[Array]] = [[] for _ in self.torus]
         for planes in self.planes:
             place = xp.zeros(self.torus, np.int32)
             for axis, index in enumerate(planes):
                 place[along(axis, index)] = 1
-            samples, start = xp.flatnonzero(place), self.parts[-1].stop if self.parts else 0
-            place.flat[samples] = start + xp.arange(samples.size)
+            samples = xp.flatnonzero(place)
+            place.flat[samples] = ends[-1] + xp.arange(samples.size)
             for axis, index in enumerate(planes):
                 slabs[axis].append(xp.moveaxis(place[along(axis, index)], axis, -1))
-            self.samples.append(samples)
-            self.parts.append(slice(start, start + samples.size))
+            ends.append(ends[-1] + samples.size)
+        #: The part of v on which D is 1.
+        self.rows = slice(ends[1], ends[-1])
+        self.strips = [
+            _Strip(system, self.torus, [channel[axis] for channel in self.planes], axis)
+            for axis in range(len(self.torus))
+        ]
         self.slabs = [
             xp.concatenate(pieces, axis=-1).astype(np.intp, order="C") for pieces in slabs
         ]
@@ -70,6 +107,8 @@ class Capacitance:
             return False
         if len(system.domain_shape) != 2 or min(system.domain_shape) == 1:
             return False  # a line has no corners, and a volume so many that this gains nothing
+        if any(n < 2 * _margin(system, axis) for axis, n in enumerate(system.domain_shape)):
+            return False
         torus, planes = _layout(system)
         orders = [sum(map(len, channels)) for channels in zip(*planes, strict=True)]
         arrays = sum(order**2 / size for order, size in zip(orders, torus, strict=True))
@@ -130,17 +169,16 @@ class Capacitance:
 
     def _sweep(self, r: Array) -> tuple[Array, Array]:
         """Meet `r` on each axis in turn. For the resulting v, give ``G B' v`` and its image."""
-        device, rows = self.device, slice(self.parts[0].stop, None)
-        total, image = device.xp.zeros(self.torus, np.float32), device.xp.zeros_like(r)
-        for slab, blocks in zip(self.slabs, self.blocks, strict=True):
+        device, total, image = self.device, None, self.device.xp.zeros_like(r)
+        for slab, strip, blocks in zip(self.slabs, self.strips, self.blocks, strict=True):
             lines = device.transform("rfftn", (r - image)[slab], axes=self.along_slab)
             lines = (blocks @ lines[..., None])[..., 0]
             v = device.xp.zeros_like(r)
-            v[slab] = device.transform("irfftn", lines, slab.shape[:-1], self.along_slab)
-            change = self._smooth(self._extend(v))
-            total += change
+            v[slab] = lines = device.transform("irfftn", lines, slab.shape[:-1], self.along_slab)
+            change = self._smooth(strip.extend(lines))
             image += self._restrict(change)
-            image[rows] -= v[rows]
+            image[self.rows] -= v[self.rows]
+            total = change if total is None else device.axpby(1, change, 1, total)
         return total, image
 
     def _norm(self, x: Array) -> float:
@@ -152,23 +190,10 @@ class Capacitance:
 
     def _restrict(self, x: Array) -> Array:
         """``B x``."""
-        gap, blurred, rough = self.samples
-        return self.device.xp.concatenate(
-            [x.take(gap), self.A.apply(x).take(blurred), self.delta * self.R.apply(x).take(rough)]
-        )
-
-    def _extend(self, v: Array) -> Array:
-        """``B' v``."""
-
-        def placed(channel: int) -> Array:
-            grid = self.device.xp.zeros(self.torus, np.float32)
-            grid.reshape(-1)[self.samples[channel]] = v[self.parts[channel]]
-            return grid
-
-        total = self.A.apply_adjoint(placed(1))
-        self.device.axpby(self.delta, self.R.apply_adjoint(placed(2)), 1, total)
-        total.reshape(-1)[self.samples[0]] += v[self.parts[0]]
-        return total
+        v = self.device.xp.empty(self.rows.stop, np.float32)
+        for slab, strip in zip(self.slabs, self.strips, strict=True):
+            v[slab] = strip.restrict(x)
+        return v
 
     def _inverse_blocks(self, spectra: list[Array]) -> list[Array]:
         """For each axis and each frequency along it, the inverse of the system across it."""
@@ -199,6 +224,12 @@ class Capacitance:
             for start in range(0, len(flat), 16):  # a few at a time, as NumPy widens them
                 flat[start : start + 16] = xp.linalg.inv(flat[start : start + 16])
         return blocks
+
+
+def _margin(system: Stacked, axis: int) -> int:
+    """How far A or R reaches along an axis."""
+    parts: tuple[Any, Any] = (system.A, system.R)
+    return max(max(part.reach[axis]) for part in parts)
 
 
 def _layout(system: Stacked) -> tuple[Shape, list[list[Array]]]:

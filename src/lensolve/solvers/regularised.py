@@ -24,7 +24,7 @@ METHODS = ("auto", "lsqr", "cg")
 #: Factor directly up to this many unknowns, or this many entries in a 1-D blur's band.
 FEW_UNKNOWNS, NARROW_BAND = 256, 100_000
 #: Condition numbers past which solving on the rim repays its set-up, and float32 stalls.
-HARD_CONDITION, FLOAT32_CONDITION = 2e3, 1e10
+HARD_CONDITION, FLOAT32_CONDITION = 5e2, 1e10
 #: Iterations with a float32 preconditioner, after which float64 takes over.
 PATIENCE = 1000
 
