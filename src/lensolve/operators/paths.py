@@ -4,14 +4,14 @@ Each knows its cost, in units of one multiply-add of the direct kernel.
 """
 
 from dataclasses import dataclass
-from functools import cached_property, reduce
+from functools import cached_property, partial, reduce
 from math import log2, prod
+from typing import Any
 
 import numpy as np
 from scipy.fft import next_fast_len
 
 from .._kernels import Cpu
-from .._kernels.overlap_save import OverlapSave
 from .._typing import Array, Shape
 from .boundaries import extend, fold, wrap
 
@@ -37,32 +37,32 @@ class Direct:
     def __init__(self, weights: Array, geometry: Geometry, device: Cpu) -> None:
         self.device, self.geometry = device, geometry
         taps, inputs, outputs = weights.shape, geometry.inputs, geometry.outputs
-        self.weights = device.xp.array(weights, order="C")
-        self.flipped = device.xp.array(device.xp.flip(weights), order="C")
         self.before = tuple(k - 1 - s for k, s in zip(taps, geometry.shift, strict=True))
-        self.forward_axes = _three_axes(inputs, taps, outputs, self.before)
         self.extended = tuple(n + k - 1 for n, k in zip(outputs, taps, strict=True))
+        axes = _three_axes(inputs, taps, outputs, self.before)
+        self._forward = self._correlation(device.xp.flip(weights), axes, geometry.edge)
         if geometry.edge == "reflect":
-            self.adjoint_axes = _three_axes(outputs, taps, self.extended, [k - 1 for k in taps])
+            back = _three_axes(outputs, taps, self.extended, [k - 1 for k in taps]), "zero"
         else:
-            self.adjoint_axes = _three_axes(outputs, taps, inputs, geometry.shift)
+            back = _three_axes(outputs, taps, inputs, geometry.shift), geometry.edge
+        self._backward = self._correlation(weights, *back)
         # Flat tiles, used when the kernel has under three rows, share no loads.
-        flat = self.forward_axes[1][1] < 3
+        flat = axes[1][1] < 3
         self.cost = prod(outputs) * (PASS_COST + weights.size * (1.5 if flat else 1)) + CALL_COST
 
     def forward(self, x: Array, out: Array) -> None:
-        self._correlate(x, self.flipped, self.forward_axes, self.geometry.edge, out)
+        self._forward(x, out)
 
     def adjoint(self, y: Array, out: Array) -> None:
         if self.geometry.edge == "reflect":
-            extended = self.device.xp.empty(self.extended, out.dtype)
-            self._correlate(y, self.weights, self.adjoint_axes, "zero", extended)
+            self._backward(y, extended := self.device.xp.empty(self.extended, out.dtype))
             out[...] = fold(extended, self.before, out.shape, "reflect")
         else:
-            self._correlate(y, self.weights, self.adjoint_axes, self.geometry.edge, out)
+            self._backward(y, out)
 
-    def _correlate(self, x: Array, weights: Array, axes: tuple, edge: str, out: Array) -> None:
-        self.device.correlate(x, weights, axes, edge, out)
+    def _correlation(self, weights: Array, axes: tuple, edge: str) -> Any:
+        """A function of the input and the output."""
+        return partial(self.device.correlate, self.device.xp.array(weights, order="C"), axes, edge)
 
 
 class Segments(Direct):
@@ -70,18 +70,11 @@ class Segments(Direct):
 
     def __init__(self, weights: Array, geometry: Geometry, device: Cpu) -> None:
         super().__init__(weights, geometry, device)
-        self._plans: dict[bool, OverlapSave] = {}
-        transformed, sums = self._plan(self.flipped, self.forward_axes, geometry.edge).work
-        self.cost = transformed * SEGMENT_COST * device.width + 1.25 * sums + 20 * CALL_COST
+        transformed, sums = np.add(self._forward.work, self._backward.work) / 2
+        self.cost = transformed * SEGMENT_COST * device.width + 1.4 * sums + 20 * CALL_COST
 
-    def _correlate(self, x: Array, weights: Array, axes: tuple, edge: str, out: Array) -> None:
-        self._plan(weights, axes, edge)(x, out, self.device.workers)
-
-    def _plan(self, weights: Array, axes: tuple, edge: str) -> OverlapSave:
-        key = weights is self.flipped
-        if key not in self._plans:
-            self._plans[key] = self.device.overlap_save(weights, axes, edge)
-        return self._plans[key]
+    def _correlation(self, weights: Array, axes: tuple, edge: str) -> Any:
+        return self.device.overlap_save(weights, axes, edge)
 
 
 def _three_axes(inputs: Shape, taps: Shape, outputs: Shape, before: Shape | list[int]) -> tuple:
