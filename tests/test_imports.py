@@ -14,7 +14,7 @@ import lensolve
 
 EXTRAS = {"arviz", "astropy", "dask", "distributed", "pylops", "zarr"}
 SLOW = {"matplotlib", "imageio", "tifffile", "scipy.stats", "scipy.signal", "scipy.interpolate"}
-SLOW |= {"scipy.ndimage", "tqdm"}
+SLOW |= {"scipy.ndimage", "scipy.optimize", "tqdm"}
 COMMAND = "from lensolve.cli import main; main()"
 
 

@@ -252,6 +252,11 @@ class Cpu:
         compiled("resampling").resample(x, axis, index, weights, out, None, None, self.workers)
         return out
 
+    def cycle_line(self, v: Array, levels: list[tuple], out: Array) -> Array:
+        """All levels of a line's pyramid in one call; see resampling.pyx."""
+        compiled("resampling").cycle_line(v, levels, out)
+        return out
+
     def resample_onto(
         self,
         x: Array,

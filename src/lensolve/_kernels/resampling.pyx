@@ -1,6 +1,7 @@
 """Moving between the levels of a pyramid."""
 
 from cython.parallel cimport prange
+from cpython.mem cimport PyMem_Free, PyMem_Malloc
 from libc.string cimport memcpy, memset
 
 from arrays cimport Samples, matching, real, require_apart, samples, threads_for
@@ -98,12 +99,36 @@ cdef bint repeats(const Taps* taps) noexcept nogil:
     return (halves or doubles) and taps.outputs >= 16
 
 
+cdef void resample_line(
+    const Taps* taps, const real* weights, const real* x, real* out
+) noexcept nogil:
+    if repeats(taps):
+        step_along(taps, weights, x, out)
+    else:
+        gather_lines(taps, weights, x, out, 1, 0, taps.outputs)
+
+
+cdef Taps checked_taps(const int[:, ::1] index, Py_ssize_t inputs) except *:
+    """Valid while the caller holds `index`."""
+    cdef Taps taps = Taps(&index[0, 0], index.shape[1], inputs, index.shape[0], NULL, NULL)
+    cdef int outside = 0, last = <int>inputs - 1
+    cdef Py_ssize_t k
+    for k in range(taps.count * taps.outputs):  # without a branch, so that it vectorises
+        outside |= taps.index[k] | (last - taps.index[k])
+    if outside < 0:
+        raise ValueError("an index lies outside the axis")
+    return taps
+
+
 cdef void resample_all(
     const Taps* taps, const real* weights, const real* x, real* out,
     Py_ssize_t outer, Py_ssize_t inner, int threads,
 ) noexcept nogil:
     cdef Py_ssize_t line, job, start, runs = (inner + BLOCK - 1) // BLOCK
     cdef Py_ssize_t n = taps.outputs
+    if inner == outer == 1:  # starting a parallel loop would cost as much as a short line
+        resample_line(taps, weights, x, out)
+        return
     if inner == 1 and repeats(taps):
         for line in prange(outer, num_threads=threads):
             step_along(taps, weights, x + line * taps.inputs, out + line * n)
@@ -132,13 +157,10 @@ def resample(x, int axis, const int[:, ::1] index, weights, out, base, scale, in
     offered along the last axis.
     """
     cdef Samples source = samples(x, False), target = source
-    cdef Taps taps = Taps(&index[0, 0], index.shape[1], x.shape[axis], index.shape[0], NULL, NULL)
-    cdef Py_ssize_t k, inner = 1
+    cdef Taps taps = checked_taps(index, x.shape[axis])
+    cdef Py_ssize_t inner = 1
     for size in x.shape[axis + 1:]:
         inner *= size
-    for k in range(taps.count * taps.outputs):
-        if not 0 <= taps.index[k] < taps.inputs:
-            raise ValueError("an index lies outside the axis")
     if taps.count % 4 or not source.size or (inner == 1 and base is not None):
         raise ValueError("expected taps in fours, some samples, and no base along the last axis")
     cdef Py_ssize_t outer = source.size // (taps.inputs * inner)
@@ -161,3 +183,46 @@ def resample(x, int axis, const int[:, ::1] index, weights, out, base, scale, in
                 &taps, <double*>factors, <double*>source.data, <double*>target.data,
                 outer, inner, threads,
             )
+
+
+cdef int cycle(const real* v, real* out, Py_ssize_t size, list levels, int level) except -1:
+    scale, down, up = levels[level]
+    cdef const real* factors = <real*>matching(scale, size, real is float, False)
+    cdef Py_ssize_t i
+    if down is None:
+        for i in range(size):
+            out[i] = factors[i] * v[i]
+        return 0
+    cdef Taps fall = checked_taps(down[1], size), rise = checked_taps(up[1], fall.outputs)
+    if rise.outputs != size:
+        raise ValueError("the tables do not lead back to the same line")
+    cdef real* falling = <real*>matching(down[2], fall.count * fall.outputs, real is float, False)
+    cdef real* rising = <real*>matching(up[2], rise.count * size, real is float, False)
+    cdef real* fine = <real*>PyMem_Malloc((size + fall.outputs) * sizeof(real))
+    if fine == NULL:
+        raise MemoryError
+    cdef real* coarse = fine + size
+    try:
+        resample_line(&fall, falling, v, coarse)
+        cycle(coarse, coarse, fall.outputs, levels, level + 1)
+        resample_line(&rise, rising, coarse, fine)
+        for i in range(size):
+            out[i] = factors[i] * v[i] + fine[i]
+    finally:
+        PyMem_Free(fine)
+    return 0
+
+
+def cycle_line(v, list levels, out):
+    """out = scale * v + up(the same of down(v) on the next level), and `out` may be `v`.
+
+    Each level is (scale, down, up), with tables (axis, index, weights); the last has None for them.
+    """
+    cdef Samples source = samples(v, False)
+    cdef void* target = matching(out, source.size, source.single, True)
+    if not levels or levels[len(levels) - 1][1] is not None:
+        raise ValueError("the last level must have no tables")
+    if source.single:
+        cycle(<float*>source.data, <float*>target, source.size, levels, 0)
+    else:
+        cycle(<double*>source.data, <double*>target, source.size, levels, 0)

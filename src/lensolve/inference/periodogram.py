@@ -4,17 +4,18 @@ from itertools import product
 
 import numpy as np
 import scipy.fft
-import scipy.optimize
 
 from .._typing import Array, Shape
 from ..operators import Convolution
 from ..operators.boundaries import wrap
+from ..solvers.scoring import scoring_minimum
 
 _PATCH = {1: 16384, 2: 256, 3: 64}  # samples along each axis
 _PATCHES = {1: 16, 2: 3, 3: 2}  # along each axis
 _BLOCK = 8  # samples along each axis, over which features are looked for
 _NEARLY_WHITE = 0.006  # in twice the log-evidence, for each coefficient that the data determine
 _FEWEST = 1.0  # coefficients that the data must determine, to show a spectrum
+_BY_CHANCE = 2.0  # in twice the log-evidence: what a fit to pure noise may gain
 _STIFFEST = 1e7  # precision of an innovation, relative to the noise's
 
 
@@ -96,16 +97,17 @@ class Periodogram:
         basis = self.roughness ** np.array(orders)[:, None]
         observed, weights = self.observed / noise, self.counts / self.counts.sum() ** 0.5
 
-        def misfit(logs: Array) -> tuple[float, Array]:
+        def misfit(logs: Array) -> tuple[float, Array, Array]:
             precisions, floor = np.exp(logs[:-1]), np.exp(logs[-1])
             spectrum = precisions @ basis
             signal = self.power / spectrum
             total = signal + floor
-            slope = weights * (total - observed) / total**2
-            gradient = np.append(
-                -precisions * (basis @ (slope * signal / spectrum)), floor * slope.sum()
-            )
-            return weights @ (np.log(total) + observed / total), gradient
+            # How the logarithm of each total changes with each parameter.
+            slopes = np.empty((len(logs), total.size))
+            slopes[:-1], slopes[-1] = precisions[:, None] * basis * (-signal / spectrum), floor
+            slopes /= total
+            weighted, ratio = slopes * weights, observed / total
+            return weights @ (np.log(total) + ratio), weighted @ (1 - ratio), weighted @ slopes.T
 
         # Each order starts from its best fit alone, on a coarse scan: the misfit has plateaus.
         scan = np.arange(-40, np.log(_STIFFEST), 2.0)
@@ -115,20 +117,15 @@ class Periodogram:
         if known is not None:
             start = np.log(known * noise)
             limits = [(value, value) for value in start]
-        best = scipy.optimize.minimize(
-            misfit,
-            np.append(start, 0),
-            jac=True,
-            method="L-BFGS-B",
-            bounds=[*limits, leeway],
-            options={"ftol": 1e-12, "gtol": 1e-5},
-        ).x
+        best = scoring_minimum(misfit, np.append(start, 0), np.array([*limits, leeway]))
         precisions = np.exp(best[:-1])
         # An order that adds next to nothing, wherever the data say anything, is dropped.
         spectrum = precisions @ basis
         telling = self.power / spectrum > 1e-3
         determined = self.counts @ (self.power / (self.power + np.exp(best[-1]) * spectrum))
-        if len(orders) > 1 and determined < _FEWEST:
+        silence = np.append([np.log(_STIFFEST)] * len(orders), best[-1])
+        gain = (misfit(silence)[0] - misfit(best)[0]) * self.counts.sum() ** 0.5
+        if len(orders) > 1 and (determined < _FEWEST or gain < _BY_CHANCE):
             # The data show no structure, so allow the broadest that the noise could hide.
             precisions = (self.power / basis).max(axis=1) * (np.array(orders) == 2)
             return precisions / noise, noise * float(np.exp(best[-1]))

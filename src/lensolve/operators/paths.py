@@ -71,7 +71,7 @@ class Segments(Direct):
     def __init__(self, weights: Array, geometry: Geometry, device: Cpu) -> None:
         super().__init__(weights, geometry, device)
         transformed, sums = np.add(self._forward.work, self._backward.work) / 2
-        self.cost = transformed * SEGMENT_COST * device.width + 1.4 * sums + 20 * CALL_COST
+        self.cost = transformed * SEGMENT_COST * device.width + 1.4 * sums + 30 * CALL_COST
 
     def _correlation(self, weights: Array, axes: tuple, edge: str) -> Any:
         return self.device.overlap_save(weights, axes, edge)

@@ -112,6 +112,8 @@ class Multilevel:
 
     def _cycle(self, v: Array, level: int, out: Array) -> Array:
         """The splines' part, from `level` on."""
+        if v.ndim == 1:  # on a line, the calls would cost more than the work
+            return self.pyramid.cycle_line(v, self._scales, out)
         if level == len(self._curvatures):
             return self.device.xp.multiply(v, self._scales[level], out=out)
         coarse = self.pyramid.coarsen(v, level)

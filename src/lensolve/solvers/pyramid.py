@@ -50,6 +50,12 @@ class Pyramid:
             x = self.device.resample(x, *step)
         return self.device.resample_onto(x, axis, index, weights, base, scale, out)
 
+    def cycle_line(self, v: Array, scales: list[Array], out: Array) -> Array:
+        """``sum(from_level(scale * to_level(v)))`` over the levels of a line, in one call."""
+        depth = len(scales) - 1
+        tables = ([step for (step,) in steps[:depth]] + [None] for steps in (self._down, self._up))
+        return self.device.cycle_line(v, list(zip(scales, *tables, strict=True)), out)
+
     def to_level(self, x: Array, level: int) -> Array:
         """Local means of `x` on `level`, or on the last level if there are fewer."""
         for finer in range(min(level, len(self._down))):
