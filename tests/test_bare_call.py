@@ -188,3 +188,14 @@ def test_noise_clipped_at_zero_raises_no_background():
     low, high = clipped.interval(0.95)
     assert np.mean((low <= truth) & (truth <= high)) > 0.9
     assert error(clipped.estimate, truth) < 1.1 * error(whole.estimate, truth)
+
+
+def test_bright_crowded_stars_are_solved_to_the_tolerance():
+    psf, rng = ls.psf.gaussian(2.0), np.random.default_rng(2)
+    truth = 100 + (rng.random((130, 130)) < 0.007) * 10 ** rng.uniform(2.3, 4.8, (130, 130))
+    counts = observe(truth, psf)[0].astype(float)
+    result, exact = (ls.deconvolve(counts, psf, rtol=rtol) for rtol in (None, 1e-6))
+    assert result.converged
+    assert exact.converged
+    assert np.linalg.norm(result.estimate - exact.estimate) < 1e-3 * np.linalg.norm(exact.estimate)
+    assert result.iterations < 100

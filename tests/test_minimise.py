@@ -3,10 +3,12 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from scipy import ndimage
 from scipy.optimize import lsq_linear
 
 import lensolve as ls
 from lensolve._kernels import Cpu
+from lensolve.solvers.clusters import Clusters
 from lensolve.solvers.minimise import Stop, minimise
 from lensolve.solvers.multilevel import Multilevel
 from lensolve.solvers.pyramid import Pyramid
@@ -91,3 +93,49 @@ def test_the_minimum_is_that_of_scipy(shape, bounds):
     assert found.converged
     assert np.linalg.norm(found.x.ravel() - exact) <= 1e-5 * np.linalg.norm(exact)
     assert not run(Stop(1e-5, max_iterations=3)).converged
+
+
+@pytest.mark.parametrize("shape", [(90,), (24, 21), (9, 8, 10)])
+def test_each_cluster_reaches_its_own_minimum(shape, target):
+    rng, device = np.random.default_rng(3), Cpu()
+    loose, weight = rng.random(shape) < 0.7 / 2.9 ** (len(shape) - 1), rng.uniform(1, 9, shape)
+    A = ls.Convolution(ls.psf.gaussian((1.0,) * len(shape)), shape, "periodic")
+    gram = (A.tosparse().T @ A.tosparse()).toarray()
+    index = rng.permutation(np.flatnonzero(loose))
+    clusters = Clusters(index, weight, gram[0].reshape(shape), np.full(index.size, 1e-4), device)
+    labels = ndimage.label(loose, np.ones((3,) * len(shape)))[0].flat[clusters.index]
+    roots = np.sqrt(weight.flat[clusters.index])
+    H = gram[np.ix_(clusters.index, clusters.index)] * np.outer(roots, roots)
+    H = H * (labels[:, None] == labels) + np.diag(1e-4 + 1e-6 * H.diagonal())
+    factor = np.linalg.cholesky(H)
+    for _ in range(3):  # later solves start from the limits and factors of the one before
+        pull = rng.normal(size=index.size)
+        limits = -rng.random(index.size), np.where(rng.random(index.size) < 0.5, np.inf, 2)
+        exact = lsq_linear(factor.T, np.linalg.solve(factor, pull), limits, "bvls", tol=1e-14).x
+        assert_allclose(clusters.solve(pull, lambda _, limits=limits: limits), exact, atol=1e-7)
+        assert_allclose(H @ clusters.solve(pull, None), pull, atol=1e-9)
+
+
+def test_a_wide_loose_region_is_cut_into_small_clusters(target):
+    places = np.random.default_rng(4).permutation(np.argwhere(np.ones((40, 30))))
+    sizes = np.unique(Cpu.find_clusters(places, (40, 30)), return_counts=True)[1]
+    assert 20 < np.median(np.repeat(sizes, sizes)) <= sizes.max() <= 48
+
+
+def test_a_line_is_preconditioned_as_a_column_is(target):
+    weight, v = np.random.default_rng(6).uniform(1, 5, (2, 150))
+    found = []
+    for shape in (150,), (150, 1):
+        pyramid = Pyramid(shape, float, Cpu())
+        terms = [(weight.reshape(shape), [0.3**k for k in range(len(pyramid.shapes))])]
+        found.append(Multilevel(pyramid, terms).apply(v.reshape(shape), np.empty(shape)).ravel())
+    assert_allclose(*found)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_a_function_of_a_ratio_is_looked_up(dtype, target):
+    a, b = np.exp(np.random.default_rng(5).uniform(-4, 4, (2, 1001))).astype(dtype)
+    a[0], b[1], nodes = 0, 0, np.arange(-5, 5, 0.25)
+    found = Cpu().look_up(np.tanh(nodes).astype(dtype), -5, 0.25, a, b)
+    logs = np.log(a.clip(1e-30) / b.clip(1e-30).astype(float))
+    assert_allclose(found, np.interp(logs, nodes, np.tanh(nodes)), atol=1e-6)

@@ -16,6 +16,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from lensolve import Convolution, Laplacian, Stacked
 from lensolve.operators import BOUNDARIES, as_operator
+from lensolve.operators.paths import Fourier, Segments
 
 PADDING = {"zero": "constant", "periodic": "wrap", "reflect": "symmetric", "open": "wrap"}
 DTYPES = [np.float32, np.float64]
@@ -70,9 +71,42 @@ def test_many_blocks_and_threads(target, shape, taps, boundary, dtype):
     x = rng.normal(size=A.domain_shape).astype(dtype)
     assert_close(A.apply(x), reference(A, x))
     assert_array_equal(A.apply(x), serial.apply(x))
-    in_bands = Convolution(weights, shape, boundary, workers=1, method="fft")
+    in_bands = by(Fourier, Convolution(weights, shape, boundary, workers=1))
     assert_close(in_bands.apply(x), A.apply(x))
     assert_close(in_bands.apply_adjoint(x[A.frame].copy()), A.apply_adjoint(x[A.frame].copy()))
+
+
+def by(path, A):
+    A._path = path(A._kernel, A._geometry, A.device)
+    return A
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("boundary", BOUNDARIES)
+@pytest.mark.parametrize("path", [Fourier, Segments])
+def test_either_transform_on_random_shapes(target, path, boundary, dtype):
+    rng = np.random.default_rng(3)
+    for ndim in [1, 2, 3] * 8:
+        shape = rng.choice([1, 2, 3, 7, 12, 29, 101][: 9 - ndim - ndim // 3], ndim)
+        taps = rng.integers(1, 18 // ndim, ndim)
+        weights = rng.normal(size=taps).astype(dtype)
+        assert_consistent(by(path, Convolution(weights, shape, boundary, rng.integers(taps))), rng)
+
+
+@pytest.mark.parametrize("boundary", BOUNDARIES)
+@pytest.mark.parametrize(
+    ("shape", "taps"),
+    [((400_001,), (70,)), ((333, 2700), (20, 7)), ((31, 150, 290), (5, 4, 3))],
+)
+def test_overlap_save_in_many_bands_tiles_and_threads(shape, taps, boundary):
+    rng = np.random.default_rng(4)
+    weights, origin = rng.normal(size=taps), rng.integers(taps)
+    A, serial = (by(Segments, Convolution(weights, shape, boundary, origin, n)) for n in (3, 1))
+    x, y = rng.normal(size=A.domain_shape), rng.normal(size=shape)
+    assert_close(A.apply(x), reference(A, x))
+    assert_close(serial.apply(x), reference(A, x))
+    direct = Convolution(weights, shape, boundary, origin, method="direct")
+    assert_close(A.apply_adjoint(y, np.full_like(x, np.nan)), direct.apply_adjoint(y))
 
 
 @pytest.mark.parametrize("dtype", DTYPES)

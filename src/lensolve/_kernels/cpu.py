@@ -97,7 +97,7 @@ class Cpu:
         compiled("vectors").multiply_complex(z.view(parts), w.view(parts), conjugate, self.workers)
 
     def correlate(
-        self, x: Array, weights: Array, axes: tuple[Shape, ...], edge: str, out: Array
+        self, weights: Array, axes: tuple[Shape, ...], edge: str, x: Array, out: Array
     ) -> Array:
         """``out[j] = sum(weights[k] * x[j + k + offset])``, with `x` continued as `edge` says.
 
@@ -107,8 +107,8 @@ class Cpu:
         return out
 
     def overlap_save(self, weights: Array, axes: tuple[Shape, ...], edge: str) -> OverlapSave:
-        """A plan for the sums of `correlate` that suits a larger kernel."""
-        return OverlapSave(weights, axes, EDGES[edge])
+        """`correlate` as a function of `x` and `out`, by a way that suits a larger kernel."""
+        return OverlapSave(weights, axes, EDGES[edge], self._workers)
 
     def laplacian(self, x: Array, shape: Shape, edge: str, out: Array, add: bool = False) -> Array:
         """Each sample of a grid less the mean of its neighbours, in `out` or added to it."""

@@ -286,9 +286,9 @@ cdef void positive_law(
 
 
 cdef inline const real* block_of(
-    Parameter parameter, Py_ssize_t start, const real* repeated
+    Parameter values, Py_ssize_t start, const real* repeated
 ) noexcept nogil:
-    return repeated if parameter.shared else <real*>parameter.data + start
+    return repeated if values.shared else <real*>values.data + start
 
 
 cdef double chunk_misfit(Job* job, real* gradient, Py_ssize_t first, Py_ssize_t end) noexcept nogil:

@@ -13,7 +13,7 @@ import numpy as np
 import scipy.fft
 
 from .._typing import Array, Shape
-from .dispatch import compiled
+from .dispatch import compiled, machine
 
 _IDLE = (1, 1, 1, 0)
 _BAND_BYTES = 2**20  # of the slabs that are transformed in one call
@@ -24,13 +24,15 @@ _SAMPLES_FOR_A_THREAD = 60_000
 class OverlapSave:
     """The same sums as `Cpu.correlate`, for fixed `weights`, `axes` and `edge`."""
 
-    def __init__(self, weights: Array, axes: tuple[Shape, ...], edge: int) -> None:
+    def __init__(
+        self, weights: Array, axes: tuple[Shape, ...], edge: int, workers: int | None
+    ) -> None:
         used = [axis for axis in axes if axis != _IDLE] or [_IDLE]
         self.is_line = len(used) == 1
         # A line is cut into stretches, which stand in for the slabs of the first axis.
         axes = (*used[:-1], _IDLE, _IDLE)[:2] + (used[-1],)
         self.inputs, self.taps, self.outputs, self.offsets = zip(*axes, strict=True)
-        self.weights, self.edge = weights.reshape(self.taps), edge
+        self.weights, self.edge, self.workers = weights.reshape(self.taps), edge, workers
         #: The outputs that any input reaches, on each axis.
         self.live = [_live(edge, *axis) for axis in axes]
         longest = _LONGEST[len(used)]
@@ -52,13 +54,14 @@ class OverlapSave:
         read = read if self.edge or self.is_line else min(read, self.inputs[0])
         return area * (read + self.slabs) * len(self._axes), area * self.slabs * 2 * self.taps[0]
 
-    def __call__(self, x: Array, out: Array, workers: int) -> None:
+    def __call__(self, x: Array, out: Array) -> None:
         if np.may_share_memory(x, out):
             raise ValueError("out must not overlap the input")
         grid = out.reshape(self.outputs)
         for axis, live in enumerate(self.live):
             lines = grid.swapaxes(0, axis)
             lines[: live.start] = lines[live.stop :] = 0
+        workers = self.workers or machine.max_threads()
         threads = max(min(workers, out.size // _SAMPLES_FOR_A_THREAD), 1)
         tiles = list(product(self.rows, self.columns))
         cuts = 1 if len(tiles) >= 3 * threads else min(threads, ceil(self.slabs / self.taps[0]))
@@ -67,14 +70,11 @@ class OverlapSave:
             for tile in tiles
             for cut in range(cuts)
         ]
-        if threads == 1:
-            return self._run_all(jobs)
-        with ThreadPoolExecutor(threads - 1) as pool:
+        with ThreadPoolExecutor(threads) as pool:  # which starts a thread only when given work
             others = [pool.submit(self._run_all, jobs[i::threads]) for i in range(1, threads)]
             self._run_all(jobs[::threads])
             for other in others:
                 other.result()
-        return None
 
     def _run_all(self, jobs: list[tuple]) -> None:
         spectra = self._spectra

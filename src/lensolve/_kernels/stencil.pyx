@@ -31,7 +31,7 @@ cdef inline void stencil_row(
     Py_ssize_t start, Py_ssize_t stop, int dimensions,
 ) noexcept nogil:
     cdef Py_ssize_t i, end, last = grid.columns - 1
-    cdef real value
+    cdef real value, left, right
     if grid.add:
         for i in range(max(start, 1), min(stop, last)):
             out[i] += stencil_at(x, i, x[i - 1], x[i + 1], near, dimensions)
@@ -41,7 +41,8 @@ cdef inline void stencil_row(
     for end in range(1 + (last > 0)):
         i = end * last
         if start <= i < stop:
-            value = stencil_at(x, i, beside(grid, x, i - 1), beside(grid, x, i + 1), near, dimensions)
+            left, right = beside(grid, x, i - 1), beside(grid, x, i + 1)
+            value = stencil_at(x, i, left, right, near, dimensions)
             out[i] = out[i] + value if grid.add else value
 
 

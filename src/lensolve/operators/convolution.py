@@ -39,7 +39,7 @@ class Convolution(Operator):
     workers
         Threads; by default all that are allowed.
     method
-        "direct", "separable" or "fft"; by default the cheapest.
+        "direct", "separable" or "fft" (whole, or by overlap-save); by default the cheapest.
     """
 
     def __init__(

@@ -16,7 +16,8 @@ from .._typing import Array, Shape
 from .boundaries import extend, fold, wrap
 
 PASS_COST = 12  # reading and writing a sample once
-FFT_COST = 12  # for each sample and each factor of two, there and back
+FFT_COST = 10  # for each sample and each factor of two, there and back
+CACHED = 1_000_000  # samples, from which a transform waits for memory
 CALL_COST = 60_000  # of one call from Python
 SEGMENT_COST = 38  # for each sample and each short transform, with its share of the copies
 
@@ -150,9 +151,8 @@ class Fourier:
         self.before = tuple(before for before, _ in self.widths)
         self.extended = tuple(n + sum(w) for n, w in zip(geometry.inputs, self.widths, strict=True))
         size = prod(torus)
-        rate = (
-            FFT_COST * device.width * (2 if size == max(torus) else 1)
-        )  # a single row is not vectorised
+        rate = FFT_COST * device.width * (1 if size < CACHED else 1.3)
+        rate *= 2 if size == max(torus) else 1  # a single row is not vectorised
         self.cost = size * rate * log2(2 * size) + 8 * len(torus) * CALL_COST
 
     @cached_property
