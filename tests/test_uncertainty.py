@@ -117,3 +117,21 @@ def test_faint_tails_of_a_response_are_left_out_of_the_factor(origin):
     exact = np.linalg.inv(H).diagonal()[posterior.model.frame]
     errors = np.sqrt(posterior.variances.values / exact) - 1
     assert np.sqrt(np.mean(errors**2)) < 0.02
+
+
+def test_the_sky_between_stars_has_the_error_of_its_level():
+    psf, covered, deviations = ls.psf.gaussian(2.0), [], []
+    for seed in range(6):
+        rng = np.random.default_rng(seed)
+        truth = np.full((120, 120), 30.0)
+        truth[tuple(rng.integers(5, 40, (2, 6)))] = 3000
+        data = ls.Convolution(psf, truth.shape, "reflect") @ truth + rng.normal(0, 8, truth.shape)
+        result, sky = ls.deconvolve(data, psf), np.zeros(truth.shape, bool)
+        sky[60:110, 60:110] = True
+        low, high = result.interval(0.95)
+        covered.append(np.mean((low < truth) & (truth < high)))
+        value, deviation = result.sum(sky)
+        deviations.append((value - truth[sky].sum()) / deviation)
+    assert np.mean(covered) > 0.9
+    assert 0.3 < np.sqrt(np.mean(np.square(deviations))) < 2
+    assert 0.5 < result.sample(40)[:, sky].sum(axis=1).std() / deviation < 1.5

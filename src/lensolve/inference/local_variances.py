@@ -4,7 +4,7 @@ from math import inf, log2
 
 from .._typing import Array
 from ..priors import Hierarchical
-from ..priors.hierarchical import Roughness
+from ..priors.hierarchical import Baseline, Roughness
 from ..solvers.minimise import Stop
 from .flux import FLUX_ERROR, Lift
 from .iterate import Iterate
@@ -119,7 +119,7 @@ class _Alternation:
                 back = missing / (missing - before[0])
                 self.lift.values = lift + back * (before[1] - lift)
                 if self.baseline is not None:
-                    self.baseline += back * (before[2] - self.baseline)
+                    self.baseline.values[...] += back * (before[2].values - self.baseline.values)
                 return
             before = missing, lift, self.baseline
 
@@ -160,9 +160,10 @@ class _Alternation:
         return (squares + lean * around) / (shares + lean)
 
     def _update_baseline(self) -> None:
-        self.baseline: Array = None
+        self.baseline: Baseline | None = None
         if self.plain.has_baseline:
             smooth = self.model.pyramid.smooth
-            self.baseline = smooth(self.weight * self.iterate.x, self.wide) / smooth(
+            values = smooth(self.weight * self.iterate.x, self.wide) / smooth(
                 self.weight, self.wide
             )
+            self.baseline = Baseline(values, self.wide)

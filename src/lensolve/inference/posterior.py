@@ -9,6 +9,7 @@ from .._typing import Array
 from ..noise import NoiseLaw
 from ..priors import Penalty, Prior, Quadratic
 from ..priors.hierarchical import Roughness
+from .baseline import BaselineError
 from .curvature import Curvature
 from .evidence import log_evidence
 from .marginals import Marginals, bound_curvature
@@ -41,7 +42,8 @@ class Posterior:
         self.grid = model.grid
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "curvature"}
+        workspace = "curvature", "_baseline_error"
+        return {name: value for name, value in vars(self).items() if name not in workspace}
 
     @cached_property
     def curvature(self) -> Curvature:
@@ -74,7 +76,10 @@ class Posterior:
         rng = self.grid.device.generator(self.seed)
         found = None if self.exact else short_blur_variances(self.curvature)
         found = found or marginal_variances(self.curvature, rng, self.exact)
-        return found._replace(values=found.values[self.model.frame].astype(float))
+        values = found.values
+        if self._baseline_error:
+            values = values + self._baseline_error.variances()
+        return found._replace(values=values[self.model.frame].astype(float))
 
     @property
     def marginals(self) -> Marginals:
@@ -91,7 +96,10 @@ class Posterior:
 
     def offset(self, rng: Any) -> Array:
         """A draw of the uncut Gaussian, less its centre."""
-        return self.in_frame(draw(self.curvature, rng, 1e-3 if self.exact else 0.03)[0])
+        offset = draw(self.curvature, rng, 1e-3 if self.exact else 0.03)[0]
+        if self._baseline_error:
+            offset += self._baseline_error.draw(rng)
+        return self.in_frame(offset)
 
     def deviation_of_sum(self, weights: Array) -> float:
         """That of ``sum(weights * x)``, from one solve."""
@@ -101,8 +109,16 @@ class Posterior:
         b = self.grid.device.xp.zeros_like(self.x)
         b[self.model.frame] = weights / largest
         variance = self.grid.device.dot(b, solved(self.curvature, b, 0.01))
+        if self._baseline_error:
+            variance += self._baseline_error.variance_of_sum(b)
         return variance**0.5 * largest * self.grid.unit
 
     def log_evidence(self) -> float:
         curvature = Curvature(Information(self.model, self.x), self.penalty.gaussian(self.x))
         return log_evidence(curvature, self.penalty, self.x)
+
+    @cached_property
+    def _baseline_error(self) -> BaselineError | None:
+        if isinstance(self.penalty, Roughness) and self.penalty.baseline:
+            return BaselineError(self.curvature.data, self.penalty)
+        return None

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import scipy.sparse
@@ -13,6 +13,12 @@ from .penalty import Grid, Quadratic
 from .prior import Prior
 
 _ORDERS = 4
+
+
+class Baseline(NamedTuple):
+    values: Array
+    #: They are a spline whose knots are ``2 ** level`` samples apart.
+    level: int
 
 
 @dataclass(frozen=True)
@@ -60,7 +66,7 @@ class Hierarchical(Prior):
         return self.deviations is not None and self.deviations[0] < np.inf
 
     def penalty(
-        self, grid: Grid, weight: Array = None, baseline: Array = None, lift: Array = None
+        self, grid: Grid, weight: Array = None, baseline: Baseline | None = None, lift: Array = None
     ) -> "Roughness":
         """The prior given ``weight = 1 / v`` and the baseline, by default 1 and 0.
 
@@ -107,7 +113,12 @@ class Roughness(Quadratic):
     """`Hierarchical` given its variances: ``P = c0 Q + c1 D'QD + L (c2 Q + c3 D'QD) L``."""
 
     def __init__(
-        self, grid: Grid, precisions: tuple[float, ...], weight: Array, baseline: Array, lift: Array
+        self,
+        grid: Grid,
+        precisions: tuple[float, ...],
+        weight: Array,
+        baseline: Baseline | None,
+        lift: Array,
     ) -> None:
         self.grid, self.precisions, self.weight = grid, precisions, weight
         self.baseline, self.lift = baseline if precisions[0] else None, lift
@@ -117,8 +128,10 @@ class Roughness(Quadratic):
 
     def on(self, grid: Grid) -> "Roughness":
         """The same in another precision."""
-        maps = (self.weight, self.baseline, self.lift)
-        return Roughness(grid, self.precisions, *(m if m is None else grid.array(m) for m in maps))
+        weight, baseline = grid.array(self.weight), self.baseline
+        baseline = baseline and baseline._replace(values=grid.array(baseline.values))
+        lift = None if self.lift is None else grid.array(self.lift)
+        return Roughness(grid, self.precisions, weight, baseline, lift)
 
     def add(self, x: Array, gradient: Array) -> float:
         value = self.add_product(x, gradient)
@@ -143,7 +156,7 @@ class Roughness(Quadratic):
         device, (own, linked, edge) = self.grid.device, self._pair(0)
         total = device.xp.zeros_like(x)
         if own:
-            total += own * (x if self.baseline is None else x - self.baseline) ** 2
+            total += own * (x if self.baseline is None else x - self.baseline.values) ** 2
         if linked:
             device.add_squares(x, 0.0, linked, edge, total)
         if any(self.precisions[2:]):
@@ -194,8 +207,8 @@ class Roughness(Quadratic):
         """Minus the gradient at zero, and the value there."""
         if self.baseline is None:
             return self.lift, 0.0
-        pull = self.precisions[0] * self.weight * self.baseline
-        constant = self.grid.device.dot(pull, self.baseline) / 2
+        pull = self.precisions[0] * self.weight * self.baseline.values
+        constant = self.grid.device.dot(pull, self.baseline.values) / 2
         return pull if self.lift is None else pull + self.lift, constant
 
     def _pair(self, order: int) -> tuple[float, float, str]:
