@@ -1,6 +1,6 @@
 """The variance of each innovation of a `Hierarchical` prior, from its local evidence."""
 
-from math import inf, log2
+from math import log2
 
 from .._typing import Array
 from ..priors import Hierarchical
@@ -18,8 +18,8 @@ _WIDE = 2.3  # the spacing of the wider neighbourhoods, in resolved lengths
 _PRUNING = 1.5  # by the last round, a lone point needs some three deviations to keep its variance
 _TRUST = 0.5  # in the wider neighbourhood's estimate, relative to the nearer one's
 _LEAN = 3.0  # determined unknowns that a yet wider neighbourhood's estimate counts for
-_EXCESS = 0.03  # how far above its minimum a round may stop, for each determined unknown
-_ITERATIONS = 4  # in a round, at most
+_LEAST_GAIN = 0.15  # of a step in a round, for each determined unknown
+_ITERATIONS = 12  # in a round, at most
 _STIFFENING = 1.4  # the evidence counts noise that it has fitted as signal
 _PSF_ERROR = 0.01  # relative; no detail is recovered that so small an error would fake
 _FIRST_PASSES, _FLUX_PASSES = 6, 8
@@ -102,7 +102,8 @@ class _Alternation:
     def update_scene(self, prior: Hierarchical) -> float:
         """Returns the share of the flux that is missing."""
         model = self.model
-        stop = Stop(inf, _EXCESS * self.crossover.resolved * model.measured.size, _ITERATIONS)
+        determined = self.crossover.resolved * model.measured.size
+        stop = Stop(0, max_iterations=_ITERATIONS, least_gain=_LEAST_GAIN * determined)
         self.iterate.descend(self.penalty(prior), stop, again=True)
         return self.lift.adjust(self.iterate.data, self.iterate.x)
 

@@ -37,12 +37,14 @@ class Metric(Protocol):
 class Stop:
     """When to stop: once both estimates of what remains are small, or at `max_iterations`."""
 
-    #: Of the distance to the minimum inside `frame`, relative to the variation of x there.
+    #: Of the distance to the minimum inside `frame`, relative to the variation of x there; or 0.
     rtol: float
     #: Of the objective's height above its minimum.
     excess: float = inf
     max_iterations: int = 5000
     frame: Any = ...
+    #: Stop at once when each of the last two steps has lowered the objective by less than this.
+    least_gain: float = 0.0
 
 
 @dataclass(eq=False)
@@ -220,18 +222,20 @@ class _Progress:
         self.stop, self.device = stop, device
         self.lengths: list[float] = []
         self.decreases: list[float] = []
-        self.allowed = inf
+        self.allowed = inf if stop.rtol else 0.0
         self._inside: Array = None
 
     def is_done(self, x: Array, step: Array, decrease: float) -> bool:
         self.decreases.append(decrease)
-        self.lengths.append(self._norm(step) if self.stop.rtol < inf else 0.0)
+        if len(self.decreases) > 2 and max(self.decreases[-2:]) < self.stop.least_gain:
+            return True
+        self.lengths.append(self._norm(step) if self.stop.rtol else 0.0)
         distance, excess = _remainder(self.lengths), _remainder(self.decreases)
         # Where the rest of the way is lost in the noise, a pedestal may count toward the norm.
         plain = excess < _IMPERCEPTIBLE
         if excess > self.stop.excess or (distance > 2 * self.allowed and not plain):
             return False
-        if distance < inf and self.stop.rtol < inf:
+        if distance < inf and self.stop.rtol:
             self.allowed = _MARGIN * self.stop.rtol * self._norm(x) if plain else self._allowed(x)
         return distance < self.allowed
 
