@@ -199,3 +199,16 @@ def test_bright_crowded_stars_are_solved_to_the_tolerance():
     assert exact.converged
     assert np.linalg.norm(result.estimate - exact.estimate) < 1e-3 * np.linalg.norm(exact.estimate)
     assert result.iterations < 100
+
+
+def test_a_widefield_stack_is_solved_to_the_tolerance():
+    z, y, x = np.ogrid[-5:6, -10:11, -10:11]
+    spread = 1 + 0.8 * z**2  # every plane of a widefield blur holds the same light
+    psf = np.exp(-(y**2 + x**2) / (2 * spread)) / spread
+    rng = np.random.default_rng(0)
+    beads = ndimage.gaussian_filter(1.0 * (rng.random((24, 44, 44)) < 4e-4), 1.5)
+    counts = observe(40 + 3000 * beads / beads.max(), psf / psf.sum())[0].astype(float)
+    result, exact = (ls.deconvolve(counts, psf, rtol=rtol) for rtol in (None, 1e-4))
+    assert result.posterior.curvature.multilevel().damping
+    assert np.linalg.norm(result.estimate - exact.estimate) < 1e-3 * np.linalg.norm(exact.estimate)
+    assert result.converged

@@ -10,6 +10,7 @@ from numpy.testing import assert_allclose
 import lensolve as ls
 from lensolve.inference import variances
 from lensolve.inference.marginals import Marginals
+from lensolve.inference.short_blur import short_blur_variances
 from lensolve.operators import BOUNDARIES
 
 
@@ -115,7 +116,8 @@ def test_faint_tails_of_a_response_are_left_out_of_the_factor(origin):
     identity = np.eye(posterior.x.size)
     H = np.array([posterior.curvature.apply(unit, 0 * unit) for unit in identity])
     exact = np.linalg.inv(H).diagonal()[posterior.model.frame]
-    errors = np.sqrt(posterior.variances.values / exact) - 1
+    found = short_blur_variances(posterior.curvature).values[posterior.model.frame]
+    errors = np.sqrt(found / exact) - 1
     assert np.sqrt(np.mean(errors**2)) < 0.02
 
 

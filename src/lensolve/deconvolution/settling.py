@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 
 from .._typing import Array, Shape
+from ..inference.information import Information
 from ..inference.mode import starting_point
-from ..inference.model import Information, Model
+from ..inference.model import Model
 from ..inference.periodogram import patch_windows
 from ..operators.paths import fast_length
 from ..priors import Hierarchical

@@ -8,7 +8,7 @@ from typing import Any
 
 from .._typing import Array
 from ..priors.hierarchical import Roughness
-from .model import Information
+from .information import Information
 
 _SPLINE_POWER = 0.479  # the integral of the square of a cubic B-spline
 

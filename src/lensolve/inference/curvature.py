@@ -16,7 +16,7 @@ from ..solvers.bands import unwrapped
 from ..solvers.convergence import Product
 from ..solvers.dense import DenseCholesky
 from ..solvers.multilevel import Multilevel
-from .model import Information
+from .information import Information
 from .preconditioning import multilevel
 from .symbols import LocalSpectrum, Symbol, prior_symbol
 
@@ -109,7 +109,7 @@ class Curvature:
         return sum(parts) + (0 if self.barrier is None else self.barrier)
 
     def multilevel(self, thorough: bool = False) -> Multilevel:
-        return multilevel(self.model, *self.symbols, self.barrier, thorough)
+        return multilevel(self.data, *self.symbols, self.barrier, thorough)
 
     @cached_property
     def _precondition(self) -> Product:

@@ -10,7 +10,8 @@ from functools import cached_property
 import numpy as np
 
 from .._typing import Array
-from .model import Information, Model
+from .information import Information
+from .model import Model
 
 #: The share of the flux that may stay missing.
 FLUX_ERROR = 0.005

@@ -5,9 +5,11 @@ from functools import cached_property
 from .._typing import Array
 from ..priors import Penalty
 from ..solvers import Solution
-from ..solvers.minimise import Metric, Stop, minimise
+from ..solvers.minimise import Metric, minimise
+from ..solvers.stopping import Stop
 from .curvature import Curvature, Exact
-from .model import Information, Model
+from .information import Information
+from .model import Model
 
 _KEPT_HEIGHT = 0.4  # a lone count whose mean fell to zero at once would make the step fail
 

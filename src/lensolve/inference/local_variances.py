@@ -5,7 +5,7 @@ from math import log2
 from .._typing import Array
 from ..priors import Hierarchical
 from ..priors.hierarchical import Baseline, Roughness
-from ..solvers.minimise import Stop
+from ..solvers.stopping import Stop
 from .flux import FLUX_ERROR, Lift
 from .iterate import Iterate
 from .pooling import Pool

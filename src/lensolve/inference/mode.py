@@ -7,10 +7,11 @@ from ..priors import Penalty, Prior, Quadratic
 from ..priors.penalty import Flat
 from ..solvers import Solution
 from ..solvers.interior import interior_minimum
-from ..solvers.minimise import Stop, variation
+from ..solvers.stopping import Stop, variation
 from .curvature import AFFORDABLE, Curvature
+from .information import Information
 from .iterate import Iterate
-from .model import Information, Model
+from .model import Model
 
 #: No search gives up sooner, so one that fails in fewer iterations has stalled.
 LEAST_LIMIT = 1000

@@ -11,12 +11,13 @@ from .._typing import Array
 from ..noise import Gaussian, NoiseLaw
 from ..operators import Operator
 from ..priors import Hierarchical, Prior, Smoothness
-from ..solvers.minimise import Stop
+from ..solvers.stopping import Stop
 from .curvature import AFFORDABLE, CHEAP
 from .evidence import determined_count
+from .information import Information
 from .iterate import Iterate
 from .mode import find_mode, penalty_of, starting_point
-from .model import Information, Model
+from .model import Model
 from .patches import Patches
 from .setting import Setting
 

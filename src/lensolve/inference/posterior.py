@@ -12,9 +12,10 @@ from ..priors.hierarchical import Roughness
 from .baseline import BaselineError
 from .curvature import Curvature
 from .evidence import log_evidence
+from .information import Information
 from .marginals import Marginals, bound_curvature
 from .mode import penalty_of
-from .model import Information, Model
+from .model import Model
 from .resolution import cautious
 from .setting import Setting
 from .short_blur import short_blur_variances

@@ -2,24 +2,29 @@
 
 from .._typing import Array
 from ..solvers.clusters import Clusters
-from ..solvers.multilevel import Multilevel, Notches
+from ..solvers.damping import Damping
+from ..solvers.multilevel import COARSE_GAIN, Multilevel, Notches
+from .information import Information
 from .model import Model
 from .symbols import Symbol
 
 #: The ratios of curvatures from which an FFT, or two stencils, in each iteration pay.
 _DEEP_NOTCH, _SOFT_RIPPLES = 15.0, 8.0
+_OVERSHOOT = 12.0  # on smooth modes, from which damping pays; the others have about 4
+_MISSED = 5.0  # the overshoot on one spline of the level at which the damping works
 _WHITE = 0.05  # a prior's precision at the lowest frequencies over its mean, if it is for points
 _LOOSE, _OUTSTANDING = 0.3, 15.0  # the data's curvature over the prior's, and that over its median
 _CLUSTERED = 50_000  # unknowns that may be in clusters, or an eighth of all if that is more
 
 
 def multilevel(
-    model: Model, data: Symbol, prior: Symbol, barrier: Array, thorough: bool
+    information: Information, data: Symbol, prior: Symbol, barrier: Array, thorough: bool
 ) -> Multilevel:
     """For the sum of the two symbols and, unless it is None, a diagonal `barrier`.
 
     A `thorough` one costs more for each iteration, which pays only in a solve that proves slow.
     """
+    model = information.model
     terms = [(symbol.weight, symbol.averages) for symbol in (data, prior)]
     if barrier is not None:
         terms.append((barrier, [1.0] * len(data.averages)))
@@ -28,7 +33,40 @@ def multilevel(
     parts = model, data, prior, barrier
     if clusters := _clusters(*parts, thorough):
         return Multilevel(model.pyramid, terms, clusters=clusters)
-    return Multilevel(model.pyramid, terms, _notches(*parts), _ripples(*parts))
+    ratio = _typical(model, data.weight, prior.weight)
+    if not ratio > 0:
+        return Multilevel(model.pyramid, terms, ripples=_ripples(*parts))
+    curvatures = [ratio * a + b for a, b in zip(data.averages, prior.averages, strict=True)]
+    damping, notches = _damping(information, ratio, curvatures), None
+    if damping is None or barrier is None:
+        notches = _notches(*parts, ratio, 1 / min(curvatures))
+    return Multilevel(model.pyramid, terms, notches, _ripples(*parts), damping=damping)
+
+
+def _typical(model: Model, w: Array, q: Array) -> float:
+    """The median of ``w / q`` inside the frame."""
+    xp, shape = model.grid.device.xp, model.grid.shape
+    some = (slice(None, None, 5),) * len(shape)
+    w, q = (xp.broadcast_to(weight, shape)[model.frame][some] for weight in (w, q))
+    return float(xp.median(w / q))
+
+
+def _damping(data: Information, ratio: float, curvatures: list[float]) -> Damping | None:
+    """Where splines overshoot on smooth modes. Only in 3-D is a coarse level cheap enough."""
+    lens, grid, averages = data.model.lens, data.model.grid, data.symbol.averages
+    assert lens is not None
+    overshoot = COARSE_GAIN * ratio * averages[-1] / min(curvatures)
+    if len(grid.shape) < 3 or not overshoot > _OVERSHOOT:
+        return None
+    # The coarsest level that still holds the modes at fault.
+    levels = range(1, min(curvatures.index(min(curvatures)) + 2, len(averages)))
+    level = max((k for k in levels if overshoot * averages[k] < _MISSED * averages[-1]), default=0)
+    if not level:
+        return None
+    weights = grid.device.xp.zeros(grid.shape, grid.dtype)
+    weights[lens.blur.frame] = data.weights.reshape(lens.blur.range_shape)
+    pyramid = lens.pyramid
+    return Damping(pyramid, level, lens.coarse_spectrum(level), pyramid.to_level(weights, level))
 
 
 def _clusters(
@@ -40,7 +78,7 @@ def _clusters(
     xp, device = model.grid.device.xp, model.grid.device
     looseness = data.weight * (data.averages[0] / prior.averages[0])
     looseness /= prior.weight
-    typical = float(xp.median(looseness[model.frame][(slice(None, None, 5),) * looseness.ndim]))
+    typical = _typical(model, looseness, xp.ones(()))
     index = xp.flatnonzero(looseness > max(_LOOSE, 0 if thorough else _OUTSTANDING * typical))
     if not index.size:
         return None
@@ -52,14 +90,11 @@ def _clusters(
     return Clusters(index, data.weight, lags, diagonal, device)
 
 
-def _notches(model: Model, data: Symbol, prior: Symbol, barrier: Array) -> Notches | None:
-    """What a blur with zeros in its spectrum needs, at the typical ratio of data to prior."""
+def _notches(
+    model: Model, data: Symbol, prior: Symbol, barrier: Array, typical: float, softest: float
+) -> Notches | None:
+    """What a blur with zeros in its spectrum needs, at the `typical` ratio of data to prior."""
     xp, shape = model.grid.device.xp, model.grid.shape
-    some = (slice(None, None, 5),) * len(shape)
-    w, q = (xp.broadcast_to(s.weight, shape)[model.frame][some] for s in (data, prior))
-    if not (typical := float(xp.median(w / q))) > 0:
-        return None
-    softest = 1 / min(typical * a + b for a, b in zip(data.averages, prior.averages, strict=True))
     least = float((typical * data.spectrum(model.torus) + prior.spectrum(model.torus)).min())
     if least * softest * _DEEP_NOTCH > 1:
         return None

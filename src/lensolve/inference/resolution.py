@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..priors.hierarchical import Roughness
-from .model import Information
+from .information import Information
 
 _STEEP, _ROUGH = 2.7, 2.1  # orders of a spectrum, between which the scene is taken for textured
 

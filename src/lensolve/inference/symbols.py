@@ -8,6 +8,7 @@ import numpy as np
 
 from .._typing import Array, Shape
 from ..operators import Convolution
+from ..operators.boundaries import wrap
 from ..operators.paths import fast_length
 from ..priors import Grid, Quadratic
 from ..solvers.pyramid import Pyramid
@@ -28,6 +29,7 @@ class Lens:
 
     def __init__(self, blur: Convolution) -> None:
         self.blur = blur
+        self._coarse_spectra: dict[int, Array] = {}
         #: A torus that resolves the blur's spectrum, whatever the size of the data.
         least = {1: 4096, 2: 128, 3: 32}[blur.weights.ndim]
         self.torus = tuple(
@@ -41,6 +43,15 @@ class Lens:
     def spread(self, values: Array) -> Array:
         """At each unknown, the mean of `values` by how much each datum sees of it; 0 if none."""
         return self._squared.apply_adjoint(values.reshape(self.blur.range_shape))
+
+    def coarse_spectrum(self, level: int) -> Array:
+        """The half spectrum of the blur between the splines of a level of the pyramid."""
+        if level not in self._coarse_spectra:
+            blur = self.blur
+            kernel = wrap(blur.weights, blur.origin, blur.domain_shape, blur.device.xp)
+            means = self.pyramid.to_level(kernel, level)
+            self._coarse_spectra[level] = blur.device.rfftn(means * (kernel.size / means.size))
+        return self._coarse_spectra[level]
 
     @cached_property
     def pyramid(self) -> Pyramid:

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from math import inf, isfinite, sqrt
 from operator import mul
+from statistics import median
 from typing import Any, Protocol
 
 import numpy as np
@@ -14,14 +15,14 @@ from .._kernels.cpu import Terms
 from .._typing import Array
 from .clusters import Limits
 from .convergence import Solution
+from .stopping import Progress, Stop
 
 #: Returns the value at its first argument, and writes the gradient to its second.
 Objective = Callable[[Array, Array], float]
 
 _BACKTRACKS = 6
-_MARGIN = 0.7  # for the error in estimating the error
-_IMPERCEPTIBLE = 0.5  # in an objective that is a log-density
 _RESTARTS = 6
+_CRAMPED = 0.2  # of the usual scale of the steps
 _HOLD_EVERY = 3  # iterations between tellings of which samples are at a bound
 _SMALL = 50_000  # unknowns up to which a long memory costs nothing that matters
 
@@ -31,20 +32,6 @@ class Metric(Protocol):
 
     def hold(self, free: Array | None) -> None: ...
     def apply(self, v: Array, out: Array, limits: Limits | None) -> Array: ...
-
-
-@dataclass(frozen=True)
-class Stop:
-    """When to stop: once both estimates of what remains are small, or at `max_iterations`."""
-
-    #: Of the distance to the minimum inside `frame`, relative to the variation of x there; or 0.
-    rtol: float
-    #: Of the objective's height above its minimum.
-    excess: float = inf
-    max_iterations: int = 5000
-    frame: Any = ...
-    #: Stop at once when each of the last two steps has lowered the objective by less than this.
-    least_gain: float = 0.0
 
 
 @dataclass(eq=False)
@@ -73,13 +60,14 @@ def minimise(
     height above it.
     """
     search = _Search(objective, x, bounds, keep, device)
-    progress = _Progress(stop, device)
-    metric = metric_at(x)
+    progress = Progress(stop, device)
+    metric, scales = metric_at(x), []
     for iteration in range(stop.max_iterations):
         if iteration == rebuild:
             del metric  # frees its arrays before the next one's are made
             metric, rebuild = metric_at(search.x), 3 * iteration
-            search.held = False
+            # One remembered step serves a quick solve, but a slow one may lose its momentum.
+            search.held, search.memory = False, max(search.memory, 2)
         if iteration % _HOLD_EVERY == 0:
             search.tell(metric)
         taken, scale = search.advance(metric), search.scale
@@ -92,7 +80,9 @@ def minimise(
             search.scale = scale
             device.combine(search.direction(metric, blocked := 0 * x), search.free, blocked)
             return Solution(search.x, progress.is_negligible(search.x, blocked), iteration)
-        if progress.is_done(search.x, *taken):
+        scales.append(search.scale)
+        # Steps also shrink when the search is in trouble, which must not pass for convergence.
+        if progress.is_done(search.x, *taken) and search.scale > _CRAMPED * median(scales):
             return Solution(search.x, True, iteration + 1)
     return Solution(search.x, False, stop.max_iterations)
 
@@ -180,7 +170,7 @@ class _Search:
         self.x, self._trial, self.value = x, self.x, value
         rise = self._remember(step, gradient)
         best = -before / rise if rise > 0 else inf
-        self.scale *= sqrt(min(max(length * best, 0.1), 4.0))
+        self.scale = max(self.scale * sqrt(min(max(length * best, 0.1), 4.0)), 1e-30)
         return step, max(-before - rise / 2, 0.0)
 
     def _limits(self, index: Array) -> tuple[Array, Array]:
@@ -213,60 +203,3 @@ class _Search:
             slopes = self.device.find_free(self.x, self.gradient, self.bounds, self.free, steps)
         for pair, slope in zip(self.pairs, slopes, strict=True):
             pair.slope = slope
-
-
-class _Progress:
-    """Extrapolates the steps so far, as a geometric series, to what is still to come."""
-
-    def __init__(self, stop: Stop, device: Cpu) -> None:
-        self.stop, self.device = stop, device
-        self.lengths: list[float] = []
-        self.decreases: list[float] = []
-        self.allowed = inf if stop.rtol else 0.0
-        self._inside: Array = None
-
-    def is_done(self, x: Array, step: Array, decrease: float) -> bool:
-        self.decreases.append(decrease)
-        if len(self.decreases) > 2 and max(self.decreases[-2:]) < self.stop.least_gain:
-            return True
-        self.lengths.append(self._norm(step) if self.stop.rtol else 0.0)
-        distance, excess = _remainder(self.lengths), _remainder(self.decreases)
-        # Where the rest of the way is lost in the noise, a pedestal may count toward the norm.
-        plain = excess < _IMPERCEPTIBLE
-        if excess > self.stop.excess or (distance > 2 * self.allowed and not plain):
-            return False
-        if distance < inf and self.stop.rtol:
-            self.allowed = _MARGIN * self.stop.rtol * self._norm(x) if plain else self._allowed(x)
-        return distance < self.allowed
-
-    def is_negligible(self, x: Array, step: Array) -> bool:
-        """Whether a step that rounding prevents was too short to matter."""
-        return self._norm(step) <= 0.1 * self._allowed(x)
-
-    def _allowed(self, x: Array) -> float:
-        return _MARGIN * self.stop.rtol * variation(x[self.stop.frame], self.device)
-
-    def _norm(self, x: Array) -> float:
-        if self._inside is None:
-            self._inside = self.device.xp.zeros(x.shape, bool)
-            self._inside[self.stop.frame] = True
-        return sqrt(*self.device.combine([(1, x)], self._inside, against=[x]))
-
-
-def variation(x: Array, device: Cpu) -> float:
-    """What a tolerance is relative to: a pedestal must not loosen it, nor flatness make it 0."""
-    x = device.xp.ascontiguousarray(x)
-    squares = device.dot(x, x)
-    return sqrt(max(squares - float(x.sum(dtype=float)) ** 2 / x.size, 1e-3 * squares, 1e-60))
-
-
-def _remainder(terms: list[float]) -> float:
-    """The sum of the terms to come. The window grows, so that a slow tail is seen as one."""
-    window = max(3, len(terms) // 5)
-    if len(terms) < 2 * window:
-        return inf
-    earlier, latest = sum(terms[-2 * window : -window]), sum(terms[-window:])
-    # A quick fall over the first few steps may hide a slow tail.
-    least = max(0.3, 1.05 - 0.15 * window)
-    ratio = min(max(latest / earlier, least), 0.9) if earlier else 0.9
-    return latest * ratio / (1 - ratio)

@@ -5,9 +5,10 @@ from typing import NamedTuple
 
 from .._typing import Array
 from .clusters import Clusters, Limits
+from .damping import Damping
 from .pyramid import Pyramid
 
-_COARSE_GAIN = 2.0  # makes up for the splines' fall-off within their own band
+COARSE_GAIN = 2.0  # makes up for the splines' fall-off within their own band
 
 
 class Notches(NamedTuple):
@@ -26,6 +27,7 @@ class Multilevel:
 
     `terms` pairs each weight map with the `Pyramid.averages` of its spectrum. `ripples` is the
     curvature of a Laplacian stencil at each sample, for where that is softer than any spline.
+    `clusters` replace the result for their own unknowns, and a `damping` is wrapped round it.
     """
 
     def __init__(
@@ -35,8 +37,9 @@ class Multilevel:
         notches: Notches | None = None,
         ripples: Array = None,
         clusters: Clusters | None = None,
+        damping: Damping | None = None,
     ) -> None:
-        self.ripples, self.clusters = ripples, clusters
+        self.ripples, self.clusters, self.damping = ripples, clusters, damping
         self.pyramid, self.device, self.notches = pyramid, pyramid.device, notches
         weights, curvatures = [weight for weight, _ in terms], []
         for level, shape in enumerate(pyramid.shapes[: _depth([row for _, row in terms])]):
@@ -69,12 +72,17 @@ class Multilevel:
             softest = self.device.xp.maximum(
                 1 / (curvature if held is None else curvature + held), finer
             )
-            self._scales.append(_COARSE_GAIN * (softest - finer))
+            self._scales.append(COARSE_GAIN * (softest - finer))
         self._ripple_scale: Array = None
         if self.ripples is not None:
             stiffness = 0 if stiffness is None else pyramid.smooth(stiffness, 1)
             self._ripple_scale = (1 / (self.ripples + stiffness) - self._softness).clip(0, None)
         self._reach = None if self.notches is None else self.notches.reach
+        if self.damping:
+            ones = self.device.xp.ones_like(self._softness)
+            if free is not None:  # held samples scatter a notch's gain onto the damped modes
+                ones, self.notches, self._reach = ones * free, None, None
+            self.damping.fit(self._cycle(ones, 0, ones), free)
         if self._reach is not None and free is not None:
             room = pyramid.to_level(free.astype(softest.dtype), 2)
             room *= room
@@ -85,6 +93,9 @@ class Multilevel:
 
         Only the unknowns in clusters are kept within the `limits`.
         """
+        if self.damping:
+            self.damping.after(self._apply(self.damping.before(v), out))
+            return out
         if self.clusters is None:
             return self._apply(v, out)
         index = self.clusters.index
