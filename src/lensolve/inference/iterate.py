@@ -55,11 +55,10 @@ class Iterate:
             return model.misfit(x, gradient, mean) + penalty.add(x, gradient)
 
         def metric_at(x: Array) -> Metric:
-            is_slow = not first
             curvature = Curvature(
                 first.pop() if first else Information(model, x), penalty.gaussian(x)
             )
-            return Exact(curvature) if exact else curvature.multilevel(thorough=is_slow)
+            return Exact(curvature) if exact else curvature.multilevel(thorough=not again)
 
         keep = _KEPT_HEIGHT if model.likelihood.positive and model.lens and not exact else 0.0
         rebuild = 24 if self.iterations else 12  # a scene that has come some way changes less

@@ -12,8 +12,9 @@ from .symbols import Symbol
 _DEEP_NOTCH, _SOFT_RIPPLES = 15.0, 8.0
 _OVERSHOOT = 12.0  # on smooth modes, from which damping pays; the others have about 4
 _MISSED = 5.0  # the overshoot on one spline of the level at which the damping works
-_WHITE = 0.05  # a prior's precision at the lowest frequencies over its mean, if it is for points
-_LOOSE, _OUTSTANDING = 0.3, 15.0  # the data's curvature over the prior's, and that over its median
+#: A prior's precision at the lowest frequencies over its mean, from which it is one for points.
+_WHITE, _FAINTLY_WHITE = 0.05, 0.003
+_LOOSE, _OUTSTANDING = 0.5, 15.0  # the data's curvature over the prior's, and that over its median
 _CLUSTERED = 50_000  # unknowns that may be in clusters, or an eighth of all if that is more
 
 
@@ -22,7 +23,7 @@ def multilevel(
 ) -> Multilevel:
     """For the sum of the two symbols and, unless it is None, a diagonal `barrier`.
 
-    A `thorough` one costs more for each iteration, which pays only in a solve that proves slow.
+    A `thorough` one costs more for each iteration, which pays in a solve that is to converge.
     """
     model = information.model
     terms = [(symbol.weight, symbol.averages) for symbol in (data, prior)]
@@ -73,7 +74,8 @@ def _clusters(
     model: Model, data: Symbol, prior: Symbol, barrier: Array, thorough: bool
 ) -> Clusters | None:
     """Where a prior for point sources leaves the unknowns to the data."""
-    if not prior.weight.ndim or prior.averages[-1] < _WHITE * prior.averages[0]:
+    whiteness = _FAINTLY_WHITE if thorough else _WHITE
+    if not prior.weight.ndim or prior.averages[-1] < whiteness * prior.averages[0]:
         return None
     xp, device = model.grid.device.xp, model.grid.device
     looseness = data.weight * (data.averages[0] / prior.averages[0])
