@@ -9,7 +9,7 @@ from functools import partial
 
 import diplib
 import numpy as np
-from scenes import SCENES, cells, kernel
+from scenes import SCENES, cells, kernel, stars
 from scipy import ndimage, signal
 from skimage.restoration import richardson_lucy
 from timing import best_time, dimensions, duration
@@ -18,7 +18,7 @@ import lensolve as ls
 
 
 def observed(scene, blur, peak, dtype):
-    psf = kernel(blur, scene.ndim)
+    psf = kernel(blur, scene.ndim) if isinstance(blur, str) else blur
     mean = signal.fftconvolve(scene, psf, "valid").clip(0)
     counts = np.random.default_rng(0).poisson(mean * peak / mean.max())
     return counts.astype(dtype), psf.astype(dtype)
@@ -32,10 +32,10 @@ def inputs(quick):
     yield "star field", *observed(report["star field"](rng, 532), "moffat", 300, np.float32)
     yield "nuclei", *observed(cells(rng, 320, 1.0, 3), "gaussian", 100, np.float32)
     if not quick:
-        yield (
-            "photograph",
-            *observed(np.pad(photograph(), 287, "reflect"), "disk", 1000, np.float32),
-        )
+        mirrored = np.pad(photograph(), 287, "reflect")
+        yield "photograph", *observed(mirrored, "disk", 1000, np.float32)
+        yield "motion blur", *observed(mirrored[:532, :532], "motion", 3000, np.float32)
+        yield "soft stars", *observed(stars(rng, 532, 16, 0.8, 3e-3), "moffat", 1000, np.float32)
 
 
 def table(quick):

@@ -3,6 +3,10 @@
 import tracemalloc
 from time import process_time
 
+import numpy as np
+from scenes import kernel, stars
+from scipy.signal import convolve
+
 import lensolve as ls
 
 from .inputs import observation
@@ -59,6 +63,16 @@ class BareCall(_Solve):
 
     def setup(self, shape):
         self.data, self.psf = observation(shape)
+
+    def solve(self):
+        return ls.deconvolve(self.data, self.psf)
+
+
+class StarField(_Solve):
+    def setup(self):
+        scene = stars(np.random.default_rng(0), 276, 14, 0, 1e-3)
+        self.psf = kernel("moffat", 2)
+        self.data = np.random.default_rng(1).poisson(convolve(2e4 * scene, self.psf, "valid"))
 
     def solve(self):
         return ls.deconvolve(self.data, self.psf)
