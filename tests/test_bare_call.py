@@ -10,6 +10,7 @@ import lensolve as ls
 import lensolve.deconvolution
 from lensolve.operators import BOUNDARIES, as_operator
 from lensolve.priors import Grid, Hierarchical
+from lensolve.priors.hierarchical import Baseline
 
 PSF = ls.psf.moffat(4.0, shape=(15, 15))
 
@@ -58,6 +59,17 @@ def test_the_penalty_agrees_with_its_matrix(shape, boundary, target):
     assert_allclose([value, np.sum(weight * penalty.energy(x)) / 2], np.vdot(x, gradient) / 2)
     probes = [np.vdot(x, penalty.perturbation(rng)) for _ in range(1000)]
     assert_allclose(np.var(probes), 2 * value, rtol=0.2)
+
+
+def test_a_stiff_baseline_costs_no_precision(target):
+    rng, grid = np.random.default_rng(0), Grid((40, 300), "open", np.float32)
+    level, weight = rng.uniform(0.5, 1, (2, *grid.shape)).astype(np.float32)
+    x = level + rng.normal(0, 1e-4, grid.shape).astype(np.float32)
+    penalty = ls.priors.Points((1e-4, *[np.inf] * 3)).penalty(grid, weight, Baseline(level, 3))
+    value, departure = penalty.add(x, gradient := 0 * x), (x - level).astype(float) / 1e-4
+    assert_allclose(gradient, weight * departure / 1e-4, rtol=1e-6)
+    assert_allclose(penalty.energy(x), departure**2, rtol=1e-6)
+    assert_allclose(value, np.sum(weight * departure**2) / 2, rtol=1e-6)
 
 
 @pytest.mark.parametrize("kind", ["clouds", "blocks", "stars"])

@@ -14,6 +14,8 @@ from .overlap_save import OverlapSave
 
 #: Pairs of a factor and a vector, to be summed.
 Terms = Sequence[tuple[float, Array]]
+#: The factors `own` and `linked` of a roughness, and its edge.
+Form = tuple[float, float, str]
 #: How a grid continues past its ends, numbered as in edges.pxd.
 EDGES = {"zero": 0, "periodic": 1, "reflect": 2}
 BAND_BYTES = 2**19  # of a spectrum, on one thread; more threads need more work to each call
@@ -274,18 +276,20 @@ class Cpu:
         return out
 
     def roughness(
-        self, x: Array, weights: Array, own: float, linked: float, edge: str, out: Array, add: bool
+        self, x: Array, centre: Array, weights: Array, form: Form, out: Array, add: bool
     ) -> float:
-        """Put ``P x = own Q x + linked D' Q D x`` in `out`, or `add` it, and return ``x' P x``.
+        """``own |x - centre|² + linked |D x|²``. Half its gradient goes in `out`, or is added.
 
-        D takes differences of neighbours. Q multiplies by `weights`, or by their mean over the two.
+        D takes differences of neighbours. Each square is multiplied by its sample's weight, or by
+        the mean over the two neighbours. A `centre` of None is zero.
         """
+        own, linked, edge = form
         kernel = compiled("roughness").roughness
-        return kernel(x, weights, own, linked, EDGES[edge], out, add, self.workers)
+        return kernel(x, centre, weights, own, linked, EDGES[edge], out, add, self.workers)
 
-    def add_squares(self, x: Array, own: float, linked: float, edge: str, out: Array) -> None:
-        """Add to `out` what each sample's weight multiplies in the ``x' P x`` of `roughness`."""
-        compiled("roughness").roughness(x, None, own, linked, EDGES[edge], out, True, self.workers)
+    def add_squares(self, x: Array, centre: Array, form: Form, out: Array) -> None:
+        """Add to `out` what each sample's weight multiplies in `roughness`."""
+        self.roughness(x, centre, None, form, out, add=True)
 
     def misfit(
         self,

@@ -1,7 +1,7 @@
 """Roughness with a weight for each sample: its gradient, and its value at each sample."""
 
 from cython.parallel cimport prange
-from libc.string cimport memcpy
+from libc.string cimport memcpy, memset
 
 from arrays cimport Samples, matching, real, require_apart, samples, threads_for
 from blocks cimport BLOCK, CHUNKS, chunk_length, dot_block
@@ -16,6 +16,7 @@ ctypedef struct Job:
     int edge
     bint add
     double own, linked
+    const void* centre  # NULL for zero
 
 
 cdef inline Py_ssize_t beside(Py_ssize_t at, int side, Py_ssize_t size, int edge) noexcept nogil:
@@ -29,40 +30,55 @@ cdef inline real link(Task task, const real* x, const real* q, Py_ssize_t to) no
     return difference * (difference if task == ENERGY else q[0] + q[to])
 
 
-cdef inline real found_at(
-    Task task, int axes, const real* x, const real* q, real own, real linked, const Py_ssize_t* near
+cdef inline real links(
+    Task task, int axes, const real* x, const real* q, const Py_ssize_t* near
 ) noexcept nogil:
     cdef real total = link(task, x, q, near[0]) + link(task, x, q, near[1])
     total += link(task, x, q, near[2]) + link(task, x, q, near[3])
     if axes > 2:
         total += link(task, x, q, near[4]) + link(task, x, q, near[5])
-    return own * (x[0] if task == ENERGY else q[0]) * x[0] + linked * total
+    return total
 
 
 cdef inline void along_row(
     const Job* job, Task task, int axes, const real* x, const real* q, Py_ssize_t* near,
     Py_ssize_t first, Py_ssize_t size, real* out,
 ) noexcept nogil:
-    """`size` samples from column `first`, at which x and q point."""
-    cdef real own = <real>job.own, linked = <real>(job.linked / 2)
+    """The links of `size` samples from column `first`, at which x and q point."""
+    cdef real linked = <real>(job.linked / 2)
     cdef Py_ssize_t i, end, n = job.columns
     near[0], near[1] = -1, 1
     for i in range(first == 0, size - (first + size == n)):
-        out[i] = found_at(task, axes, x + i, q + i, own, linked, near)
+        out[i] = linked * links(task, axes, x + i, q + i, near)
     for end in range(2):
         i = end * (n - 1) - first
         if 0 <= i < size:
             near[0], near[1] = beside(first + i, -1, n, job.edge), beside(first + i, 1, n, job.edge)
-            out[i] = found_at(task, axes, x + i, q + i, own, linked, near)
+            out[i] = linked * links(task, axes, x + i, q + i, near)
 
 
-cdef inline void store_block(const real* x, real* out, Py_ssize_t size, bint add) noexcept nogil:
+cdef inline double finish_block(
+    const Job* job, const real* x, const real* q, real* out, Py_ssize_t at, Py_ssize_t size,
+    real* found,
+) noexcept nogil:
+    """Add each sample's own term to the links that were `found`, store them, and give the value."""
+    cdef real[BLOCK] departure, pull
+    cdef real own = <real>job.own
+    cdef const real* centre = <real*>job.centre
+    cdef double total = dot_block(found, x + at, size) if job.linked else 0
     cdef Py_ssize_t i
-    if add:
+    if own:
         for i in range(size):
-            out[i] += x[i]
+            departure[i] = x[at + i] - (centre[at + i] if centre != NULL else <real>0)
+            pull[i] = own * departure[i] * (departure[i] if job.task == ENERGY else q[at + i])
+            found[i] += pull[i]
+        total += dot_block(&pull[0], &departure[0], size)
+    if job.add:
+        for i in range(size):
+            out[at + i] += found[i]
     else:
-        memcpy(out, x, size * sizeof(real))
+        memcpy(out + at, found, size * sizeof(real))
+    return total
 
 
 cdef double run_chunk(
@@ -72,7 +88,6 @@ cdef double run_chunk(
     cdef Py_ssize_t[6] near
     cdef Py_ssize_t i, size, filled = 0, n = job.columns
     cdef Py_ssize_t first = at % n, row = at // n % job.rows, plane = at // (n * job.rows)
-    cdef real own = <real>job.own
     cdef double total = 0
     while at < end:
         size = min(BLOCK - filled, end - at, n - first)
@@ -80,11 +95,10 @@ cdef double run_chunk(
             near[2 + i] = n * beside(row, 2 * i - 1, job.rows, job.edge)
             near[4 + i] = n * job.rows * beside(plane, 2 * i - 1, job.planes, job.edge)
         # Constants for each branch, so that each is compiled without the others' terms.
-        if job.task == ENERGY:
+        if not job.linked:
+            memset(&found[filled], 0, size * sizeof(real))
+        elif job.task == ENERGY:
             along_row(job, ENERGY, 3, x + at, q + at, near, first, size, &found[filled])
-        elif not job.linked:
-            for i in range(size):
-                found[filled + i] = own * q[at + i] * x[at + i]
         elif job.planes > 1:
             along_row(job, GRADIENT, 3, x + at, q + at, near, first, size, &found[filled])
         else:
@@ -95,20 +109,21 @@ cdef double run_chunk(
         if row == job.rows:
             row, plane = 0, plane + 1
         if filled + n > BLOCK or at == end:
-            total += dot_block(&found[0], x + at - filled, filled)
-            store_block(&found[0], out + at - filled, filled, job.add)
+            total += finish_block(job, x, q, out, at - filled, filled, &found[0])
             filled = 0
     return total
 
 
-def roughness(x, weights, double own, double linked, int edge, out, bint add, int workers):
+def roughness(x, centre, weights, double own, double linked, int edge, out, bint add, int workers):
     """As documented on `Cpu.roughness`; with no `weights`, on `Cpu.add_squares`."""
     cdef Job job
     job.task = ENERGY if weights is None else GRADIENT
     job.planes, job.rows, job.columns = (1,) * (3 - x.ndim) + x.shape
-    job.edge, job.add, job.own, job.linked = edge, add, own, linked
+    job.edge, job.add, job.own, job.linked, job.centre = edge, add, own, linked, NULL
     cdef Samples source = samples(x, False), target = source
     cdef void* q = matching(x if weights is None else weights, source.size, source.single, False)
+    if centre is not None:
+        job.centre = matching(centre, source.size, source.single, False)
     target.data = matching(out, source.size, source.single, True)
     require_apart(source, target)
     cdef Py_ssize_t step = chunk_length(source.size), chunk, end

@@ -1,7 +1,6 @@
 """The default prior: smoothness of fitted orders, with a variance for each innovation."""
 
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -134,33 +133,21 @@ class Roughness(Quadratic):
         return Roughness(grid, self.precisions, weight, baseline, lift)
 
     def add(self, x: Array, gradient: Array) -> float:
-        value = self.add_product(x, gradient)
-        if self.baseline is None and self.lift is None:
+        value = self._add_about(self._centre, x, gradient)
+        if self.lift is None:
             return value
-        pull, constant = self._pull
-        self.grid.device.axpby(-1.0, pull, 1.0, gradient)
-        return value - self.grid.device.dot(pull, x) + constant
+        self.grid.device.axpby(-1.0, self.lift, 1.0, gradient)
+        return value - self.grid.device.dot(self.lift, x)
 
     def add_product(self, v: Array, out: Array) -> float:
-        device, twice = self.grid.device, 0.0
-        if any(self.precisions[:2]):
-            twice += device.roughness(v, self.weight, *self._pair(0), out, add=True)
-        if any(self.precisions[2:]):
-            bends, work = self._laplacian.apply(v), device.xp.empty_like(v)
-            twice += device.roughness(bends, self.weight, *self._pair(2), work, add=False)
-            self._laplacian.add(work, out)
-        return twice / 2
+        return self._add_about(None, v, out)
 
     def energy(self, x: Array) -> Array:
         """The squared innovations at each sample, whose expectation is v under the prior."""
-        device, (own, linked, edge) = self.grid.device, self._pair(0)
-        total = device.xp.zeros_like(x)
-        if own:
-            total += own * (x if self.baseline is None else x - self.baseline.values) ** 2
-        if linked:
-            device.add_squares(x, 0.0, linked, edge, total)
+        device, total = self.grid.device, self.grid.device.xp.zeros_like(x)
+        device.add_squares(x, self._centre, self._pair(0), total)
         if any(self.precisions[2:]):
-            device.add_squares(self._laplacian.apply(x), *self._pair(2), total)
+            device.add_squares(self._laplacian.apply(x), None, self._pair(2), total)
         return total
 
     def perturbation(self, rng: Any) -> Array:
@@ -202,14 +189,19 @@ class Roughness(Quadratic):
         mean_log = float(self.grid.device.xp.log(self.weight).mean(dtype=float))
         return np.log(positive).sum() + positive.size * mean_log, spectrum.size - positive.size
 
-    @cached_property
-    def _pull(self) -> tuple[Array, float]:
-        """Minus the gradient at zero, and the value there."""
-        if self.baseline is None:
-            return self.lift, 0.0
-        pull = self.precisions[0] * self.weight * self.baseline.values
-        constant = self.grid.device.dot(pull, self.baseline.values) / 2
-        return pull if self.lift is None else pull + self.lift, constant
+    @property
+    def _centre(self) -> Array:
+        return self.baseline and self.baseline.values
+
+    def _add_about(self, centre: Array, x: Array, out: Array) -> float:
+        device, twice = self.grid.device, 0.0
+        if any(self.precisions[:2]):
+            twice += device.roughness(x, centre, self.weight, self._pair(0), out, add=True)
+        if any(self.precisions[2:]):
+            bends, work = self._laplacian.apply(x), device.xp.empty_like(x)
+            twice += device.roughness(bends, None, self.weight, self._pair(2), work, add=False)
+            self._laplacian.add(work, out)
+        return twice / 2
 
     def _pair(self, order: int) -> tuple[float, float, str]:
         """The kernels' arguments for this order and the next."""
