@@ -8,9 +8,12 @@ from scipy import ndimage, signal
 
 import lensolve as ls
 import lensolve.deconvolution
+from lensolve.inference import preconditioning
+from lensolve.inference.iterate import Iterate
 from lensolve.operators import BOUNDARIES, as_operator
 from lensolve.priors import Grid, Hierarchical
 from lensolve.priors.hierarchical import Baseline
+from lensolve.solvers.stopping import Stop
 
 PSF = ls.psf.moffat(4.0, shape=(15, 15))
 
@@ -224,3 +227,32 @@ def test_a_widefield_stack_is_solved_to_the_tolerance():
     assert result.posterior.curvature.multilevel().damping
     assert np.linalg.norm(result.estimate - exact.estimate) < 1e-3 * np.linalg.norm(exact.estimate)
     assert result.converged
+
+
+def test_clusters_reach_the_mode_that_the_plain_search_does(monkeypatch):
+    psf, rng = ls.psf.gaussian(2.5), np.random.default_rng(1)
+    truth = (rng.random((130, 130)) < 0.003) * 10 ** rng.uniform(2.5, 4.5, (130, 130))
+    data = signal.convolve(truth, psf, "valid")
+    result = ls.deconvolve(data + rng.normal(size=data.shape), psf, prior=ls.priors.Points())
+    model, penalty, x = result.posterior.model, result.posterior.penalty, result.posterior.x
+    monkeypatch.setattr(preconditioning, "_clusters", lambda *_: None)
+    (further := Iterate(model, x.copy())).descend(penalty, Stop(1e-6, max_iterations=300))
+    objective = model.objective(penalty)
+    assert result.converged
+    assert objective(x, 0 * x) - objective(further.x, 0 * x) < 1
+    assert np.linalg.norm((x - further.x)[model.frame]) < 1e-3 * np.linalg.norm(x[model.frame])
+
+
+def test_an_empty_stack_under_a_wide_blur_stays_empty():
+    z, y, x = np.ogrid[-7:8, -10:11, -10:11]
+    psf = np.exp(-(y**2 + x**2) / (2 + 1.6 * z**2)) / (1 + 0.8 * z**2)
+    result = ls.deconvolve(np.zeros((12, 32, 32)), psf, noise=ls.noise.Poisson())
+    assert result.converged
+    assert result.estimate.max() < 1e-9
+
+
+def test_amplified_sparse_counts_keep_their_flux():
+    truth, rng = scene("clouds", 142) / 200, np.random.default_rng(0)
+    counts, truth = observe(truth)
+    result = ls.deconvolve(rng.gamma(counts), PSF)
+    assert_allclose(result.estimate.sum(), truth.sum(), rtol=0.05)

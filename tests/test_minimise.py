@@ -114,7 +114,7 @@ def test_each_cluster_reaches_its_own_minimum(shape, target):
         pull = rng.normal(size=index.size)
         limits = -rng.random(index.size), np.where(rng.random(index.size) < 0.5, np.inf, 2)
         exact = lsq_linear(factor.T, np.linalg.solve(factor, pull), limits, "bvls", tol=1e-14).x
-        assert_allclose(clusters.solve(pull, lambda _, limits=limits: limits), exact, atol=1e-7)
+        assert_allclose(clusters.solve(pull, limits), exact, atol=1e-7)
         assert_allclose(H @ clusters.solve(pull, None), pull, atol=1e-9)
 
 

@@ -235,3 +235,14 @@ def test_float32_goes_on_past_its_rounding_floor_in_an_open_gap():
 
     exact = solve(np.float64, rtol=1e-7)
     assert np.linalg.norm(solve(np.float32) - exact) < 1e-4 * np.linalg.norm(exact)
+
+
+@pytest.mark.parametrize("method", ["auto", "lsqr"])
+def test_a_soft_mode_that_shows_late_is_not_missed(method):
+    A = Convolution([[0.08, 0.158], [0.733, 0.029]], (18, 40), origin=(1, 1))
+    L = Laplacian((18, 40))
+    system = Stacked(A, 0.01, L).tosparse().toarray()
+    for y in np.random.default_rng(0).normal(size=(12, 720)):
+        exact = np.linalg.solve(system.T @ system, A.T @ y)
+        found = tikhonov(A, y, 0.01, L, method).x
+        assert np.linalg.norm(found - exact) <= 1e-4 * np.linalg.norm(exact)

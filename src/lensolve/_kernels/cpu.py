@@ -18,6 +18,7 @@ Terms = Sequence[tuple[float, Array]]
 Form = tuple[float, float, str]
 #: How a grid continues past its ends, numbered as in edges.pxd.
 EDGES = {"zero": 0, "periodic": 1, "reflect": 2}
+LANDING = 1e-6  # the height above a bound from which a sample may step right onto it
 BAND_BYTES = 2**19  # of a spectrum, on one thread; more threads need more work to each call
 
 
@@ -232,11 +233,11 @@ class Cpu:
     ) -> float:
         """Set ``landing = clip(x + v, *bounds)`` for v as in `combine`, and `step` to that taken.
 
-        Each sample keeps the share `keep` of its height above the lower bound, less a millionth,
+        Each sample keeps the share `keep` of its height above the lower bound, less `LANDING`,
         so that it comes down over several steps. Returns ``dot(step, gradient)``.
         """
         kernel = compiled("descent").bounded_step
-        return kernel(x, terms, free, *bounds, keep, 1e-6, gradient, step, landing, self.workers)
+        return kernel(x, terms, free, *bounds, keep, LANDING, gradient, step, landing, self.workers)
 
     @staticmethod
     def find_clusters(places: Array, shape: Shape) -> Array:

@@ -115,7 +115,7 @@ class Curvature:
     def _precondition(self) -> Product:
         if self.factor_cost <= (CHEAP / 10 if self.model.lens else AFFORDABLE):
             return Exact(self).apply
-        return self.spectral or self.multilevel().apply
+        return self.spectral or self.multilevel(thorough=True).apply
 
     @cached_property
     def _costs(self) -> tuple[float, float]:
@@ -139,6 +139,8 @@ class Curvature:
 
 class Exact:
     """The inverse of H among the free unknowns, as a metric or preconditioner."""
+
+    clusters: Any = None
 
     def __init__(self, curvature: Curvature) -> None:
         self.curvature, self.grid = curvature, curvature.grid

@@ -64,10 +64,9 @@ class Setting:
         )
         values = device.xp.asarray(data.values)
         likelihood = law.observe(values, data.valid, data.saturation, unit, dtype, device.workers)
-        low, high = (
-            grid.array(bound / grid.unit) if np.ndim(bound) else bound / grid.unit
-            for bound in self.bounds
-        )
+        with np.errstate(over="ignore"):  # a bound too far for the precision is none
+            scaled = [grid.array(bound / grid.unit) for bound in self.bounds]
+        low, high = (bound if bound.ndim else float(bound) for bound in scaled)
         start = None if self.start is None else grid.array(self.start / grid.unit)
         return Model(likelihood, forward, (low, high), lens, self._measured, start, self.tick)
 

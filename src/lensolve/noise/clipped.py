@@ -13,6 +13,7 @@ from .law import NoiseLaw
 from .scatter import Scatter
 
 _FEWEST, _MOST = 0.05, 0.6  # shares of zeros between which clipping is looked for
+_WIDEST = 0.72  # variance over squared mean: 0.57 for half a normal, 1 for an exponential
 _LOSS = 1.35  # of the variance for each share of zeros; it is nearly linear up to a half
 _DENSITY_AT_ZERO = (2 * np.pi) ** -0.5
 
@@ -76,6 +77,10 @@ class ClippedGaussian(NoiseLaw):
 def clipped_law(readings: Array, step: float, measure: Callable[[], Scatter]) -> NoiseLaw | None:
     """The law, if it suits these readings, which are multiples of `step` unless that is 0."""
     if readings.min() != 0 or not _FEWEST < (zeros := np.mean(readings == 0)) < _MOST:
+        return None
+    # Amplified single photons pile up at zero too, but their other readings have a long tail.
+    lone = readings[1:-1][(readings[:-2] == 0) & (readings[1:-1] > 0) & (readings[2:] == 0)]
+    if lone.size < 30 or lone.var(dtype=float) > _WIDEST * lone.mean(dtype=float) ** 2:
         return None
     sigma = _deviation(measure())
     # Few counts, even through a flat field, leave a gap above zero, which clipping does not.

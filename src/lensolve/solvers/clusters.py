@@ -4,15 +4,13 @@ A blur couples them so tightly that no diagonal scaling helps, and most of them 
 They lie in small separate clusters, so each cluster's quadratic model is minimised on its own.
 """
 
-from collections.abc import Callable
-
 import numpy as np
 
 from .._kernels import Cpu
 from .._typing import Array
 
-#: Given flat indices, how far each of those unknowns may move down (as a negative) and up.
-Limits = Callable[[Array], tuple[Array, Array]]
+#: How far each unknown of the clusters may move down (as a negative number) and up.
+Limits = tuple[Array, Array]
 
 _RIDGE = 1e-6  # relative to the diagonal; float32 spectra are no more definite than this
 
@@ -32,8 +30,9 @@ class Clusters:
         order = np.argsort(labels, kind="stable")
         self.index = index[order]
         weights = weight.take(self.index).astype(float)
+        self._sizes = np.unique(labels, return_counts=True)[1]
         self._programs = device.cluster_programs(
-            np.unique(labels, return_counts=True)[1],
+            self._sizes,
             diagonal[order] + _RIDGE * lags.flat[0] * weights,
             places[order],
             np.sqrt(weights),
@@ -43,5 +42,16 @@ class Clusters:
     def solve(self, pull: Array, limits: Limits | None) -> Array:
         """The d that minimises ``d'Hd / 2 - pull'd``, within any limits."""
         far = np.full(pull.size, np.inf)
-        low, high = limits(self.index) if limits else (-far, far)
+        low, high = limits or (-far, far)
         return self._programs.solve(pull.astype(float), low, high)
+
+    def allowed(self, step: Array, extra: Array, limits: Limits) -> Array:
+        """As much of `extra` as each cluster can add to `step` within the limits.
+
+        Cutting off single unknowns instead would undo the balance among them.
+        """
+        room = np.where(extra < 0, *limits) - step
+        moves = (extra != 0) & (limits[0] < limits[1])
+        shares = np.divide(room, extra, out=np.ones(extra.size), where=moves).clip(0, 1)
+        least = np.minimum.reduceat(shares, self._sizes.cumsum() - self._sizes)
+        return extra * np.repeat(least, self._sizes)

@@ -51,9 +51,11 @@ class ErrorEstimate:
     def within(self, tolerance: float, alpha: float, beta: float, residual_norm: float) -> bool:
         """Record a step, and say whether the error after it is within `tolerance`."""
         self._steps.append((alpha, beta))
-        self.lowest = min(self.lowest, 1 / alpha)
+        before, self.lowest = self.lowest, min(self.lowest, 1 / alpha)
         if self.of(residual_norm) <= tolerance:
             self.lowest = min(self.lowest, self._lowest_ritz_value())
+        if self.lowest < before / 2:  # a softer mode is coming into view
+            self._passes = 0
         self._passes = self._passes + 1 if self.of(residual_norm) <= tolerance else 0
         # A cluster of small eigenvalues shows only once the rest are dealt with, so look further.
         return self._passes >= 2 + len(self._steps) // 32

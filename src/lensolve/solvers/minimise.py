@@ -5,15 +5,14 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from math import inf, isfinite, sqrt
 from operator import mul
-from statistics import median
 from typing import Any, Protocol
 
 import numpy as np
 
 from .._kernels import Cpu
-from .._kernels.cpu import Terms
+from .._kernels.cpu import LANDING, Terms
 from .._typing import Array
-from .clusters import Limits
+from .clusters import Clusters, Limits
 from .convergence import Solution
 from .stopping import Progress, Stop
 
@@ -22,13 +21,15 @@ Objective = Callable[[Array, Array], float]
 
 _BACKTRACKS = 6
 _RESTARTS = 6
-_CRAMPED = 0.2  # of the usual scale of the steps
+_CRAMPED = 0.2  # of the largest scale that the steps have had
 _HOLD_EVERY = 3  # iterations between tellings of which samples are at a bound
 _SMALL = 50_000  # unknowns up to which a long memory costs nothing that matters
 
 
 class Metric(Protocol):
-    """An approximate inverse of the Hessian."""
+    """An approximate inverse of the Hessian. Within any `clusters`, its steps heed `limits`."""
+
+    clusters: Clusters | None
 
     def hold(self, free: Array | None) -> None: ...
     def apply(self, v: Array, out: Array, limits: Limits | None) -> Array: ...
@@ -61,7 +62,7 @@ def minimise(
     """
     search = _Search(objective, x, bounds, keep, device)
     progress = Progress(stop, device)
-    metric, scales = metric_at(x), []
+    metric, largest, is_probing = metric_at(x), 0.0, False
     for iteration in range(stop.max_iterations):
         if iteration == rebuild:
             del metric  # frees its arrays before the next one's are made
@@ -80,10 +81,14 @@ def minimise(
             search.scale = scale
             device.combine(search.direction(metric, blocked := 0 * x), search.free, blocked)
             return Solution(search.x, progress.is_negligible(search.x, blocked), iteration)
-        scales.append(search.scale)
-        # Steps also shrink when the search is in trouble, which must not pass for convergence.
-        if progress.is_done(search.x, *taken) and search.scale > _CRAMPED * median(scales):
+        largest = max(largest, search.scale) if iteration >= 3 else search.scale
+        is_done = progress.is_done(search.x, *taken)
+        if is_done and (is_probing or not stop.rtol or search.scale > _CRAMPED * largest):
             return Solution(search.x, True, iteration + 1)
+        # Steps also shrink when the search is in trouble, so a fresh one must confirm the end.
+        if is_probing := is_done:
+            search.pairs.clear()
+            search.scale = largest
     return Solution(search.x, False, stop.max_iterations)
 
 
@@ -118,7 +123,7 @@ class _Search:
 
     def restart(self, metric: Metric) -> None:
         """Go on with no memory and a shorter reach, at which bounds bend the step less."""
-        self.scale *= 0.5 if self.pairs else 0.03
+        self.scale *= 0.03 if not self.pairs else 1.0 if metric.clusters else 0.5
         self.pairs.clear()
         self.tell(metric)
 
@@ -134,19 +139,25 @@ class _Search:
         changes = [pair.change for pair in pairs]
         terms = [(-1.0, self.gradient), *zip(shares, changes, strict=True)]
         self.device.combine(terms, self.free, work)
-        metric.apply(work, work, self._limits)
+        limits = metric.clusters and self._limits(metric.clusters.index)
+        metric.apply(work, work, limits)
         terms = [(self.scale, work)]
         products = self.device.combine(terms, self.free, None, changes) if pairs else []
         for k, pair in enumerate(pairs):
             earlier = sum(terms[1 + j][0] * pairs[j].overlaps[k - j] for j in range(k))
             terms.append((-shares[k] - (products[k] + earlier) / pair.overlaps[0], pair.step))
+        if metric.clusters and limits and pairs:
+            index = metric.clusters.index
+            step = work.take(index)
+            extra = sum(factor * vector.take(index) for factor, vector in terms[1:]) / self.scale
+            work.put(index, step + metric.clusters.allowed(step, extra, limits) - extra)
         return terms
 
     def advance(self, metric: Metric) -> tuple[Array, float] | None:
         """Take a step downhill, and return it with the decrease; None if none can be found."""
         device, x, step = self.device, self._trial, self.device.xp.empty_like(self.x)
         terms, length = self.direction(metric, step), 1.0
-        is_full = len(self.pairs) == self.memory
+        has_memory, is_full = bool(self.pairs), len(self.pairs) == self.memory
         gradient = self.pairs.popleft().change if is_full else device.xp.empty_like(step)
         noise = 10 * float(np.finfo(step.dtype).eps) * (abs(self.value) + step.size)
         for _ in range(_BACKTRACKS):
@@ -168,16 +179,20 @@ class _Search:
         else:
             return None
         self.x, self._trial, self.value = x, self.x, value
+        # Steps in clusters are exact, so there it is the memory that overshoots, not the scale.
+        if was_misled := length < 1 and has_memory and metric.clusters:
+            self.pairs.clear()
         rise = self._remember(step, gradient)
         best = -before / rise if rise > 0 else inf
-        self.scale = max(self.scale * sqrt(min(max(length * best, 0.1), 4.0)), 1e-30)
+        if not was_misled:
+            self.scale = max(self.scale * sqrt(min(max(length * best, 0.1), 4.0)), 1e-30)
         return step, max(-before - rise / 2, 0.0)
 
-    def _limits(self, index: Array) -> tuple[Array, Array]:
-        """How far a step may take these unknowns, before it is scaled."""
+    def _limits(self, index: Array) -> Limits:
+        """How far `Cpu.bounded_step` lets a step take these unknowns, before it is scaled."""
         xp, x = self.device.xp, self.x.take(index).astype(float)
-        low, high = (bound.take(index, mode="clip") - x for bound in self.bounds)
-        low = xp.maximum(low, (1 - self.keep) * low - 1e-6)
+        low, high = ((b.take(index) if b.size > 1 else b) - x for b in self.bounds)
+        low = xp.maximum(low, (1 - self.keep) * low - LANDING)
         free = True if self.free is None else self.free.take(index)
         return xp.where(free, low / self.scale, 0), xp.where(free, high / self.scale, 0)
 

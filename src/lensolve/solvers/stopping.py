@@ -10,6 +10,7 @@ from .._kernels import Cpu
 from .._typing import Array
 
 _MARGIN = 0.7  # for the error in estimating the error
+_NOTHING = 1e-10  # a sample, in units that bring the data near one
 _IMPERCEPTIBLE = 0.5  # in an objective that is a log-density
 _MOST_UNDERSTATED = 100.0  # how far a way may be, in lengths of a step
 
@@ -49,7 +50,7 @@ class Progress:
         if excess > self.stop.excess or (distance > 2 * self.allowed and not plain):
             return False
         if distance < inf and self.stop.rtol:
-            self.allowed = _MARGIN * self.stop.rtol * self._norm(x) if plain else self._allowed(x)
+            self.allowed = max(self._allowed(x), plain * _MARGIN * self.stop.rtol * self._norm(x))
         return distance < self.allowed and _by_hindsight(self.lengths) < self.allowed
 
     def is_negligible(self, x: Array, step: Array) -> bool:
@@ -70,7 +71,9 @@ def variation(x: Array, device: Cpu) -> float:
     """What a tolerance is relative to: a pedestal must not loosen it, nor flatness make it 0."""
     x = device.xp.ascontiguousarray(x)
     squares = device.dot(x, x)
-    return sqrt(max(squares - float(x.sum(dtype=float)) ** 2 / x.size, 1e-3 * squares, 1e-60))
+    return sqrt(
+        max(squares - float(x.sum(dtype=float)) ** 2 / x.size, 1e-3 * squares, _NOTHING**2 * x.size)
+    )
 
 
 def _remainder(terms: list[float]) -> float:
