@@ -9,7 +9,7 @@ import scipy.sparse
 import scipy.sparse.linalg
 from numpy.testing import assert_allclose, assert_array_equal
 
-from lensolve import Convolution, Laplacian, tikhonov
+from lensolve import Convolution, Laplacian, Stacked, tikhonov
 from lensolve._kernels import device_of
 from lensolve.operators import BOUNDARIES
 from lensolve.solvers import BandedCholesky, ConvergenceWarning, SpectralPreconditioner, cg

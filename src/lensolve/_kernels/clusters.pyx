@@ -7,7 +7,7 @@ from libc.stdint cimport int64_t, uint64_t
 from libc.string cimport memcpy
 
 cdef enum:
-    LARGEST = 48  # unknowns in a cluster
+    LARGEST = 48  # unknowns in a cluster; each has one of the 64 bits of `factored`
 
 ctypedef struct Program:
     int size
@@ -99,7 +99,7 @@ cdef void minimise_one(Program* p) noexcept nogil:
                 free[count], move[count] = i, force[i]
                 count, members = count + 1, members | <uint64_t>1 << i
         if members != p.factored[0] and not factorise(p, free, count):
-            return
+            return  # x is within its limits, which is all that a preconditioner must promise
         p.factored[0] = members
         substitute(p.factor, count, move)
         length, chosen = 1, -1

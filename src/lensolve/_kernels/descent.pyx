@@ -120,7 +120,7 @@ cdef void run_chunk(
 
 
 cdef list run(Job* job, int workers):
-    cdef Py_ssize_t size = job.like.size, step = chunk_length(size), chunk, end
+    cdef Py_ssize_t size = job.like.size, step = chunk_length(size), chunk, end, k
     cdef Py_ssize_t chunks = (size + step - 1) // step
     cdef int threads = threads_for(size * (job.terms + job.others), workers)
     cdef double[CHUNKS][MOST] products
@@ -132,8 +132,8 @@ cdef list run(Job* job, int workers):
         else:
             run_chunk(job, <double*>job.x, chunk * step, end, products[chunk])
     for chunk in range(1, chunks):
-        for end in range(job.others):
-            products[0][end] += products[chunk][end]
+        for k in range(job.others):
+            products[0][k] += products[chunk][k]
     return [products[0][k] for k in range(job.others)]
 
 

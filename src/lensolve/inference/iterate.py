@@ -35,40 +35,44 @@ class Iterate:
         return solution.converged
 
     def descend(
-        self, penalty: Penalty, stop: Stop, exact: bool = False, again: bool = False
+        self, penalty: Penalty, stop: Stop, exact: bool = False, brief: bool = False
     ) -> bool:
         """Minimise, over an `exact` factor or the multilevel preconditioner.
 
-        If this is to be done `again`, the last mean is kept, which trades memory for a blur.
+        A `brief` descent is one of a series. It takes a cheaper preconditioner, and leaves what
+        it last found of the data for the next.
         """
-        model, first = self.model, [self.data]
-        symbol = self.data.symbol if again and model.quadratic else None
+        model, descent = self.model, _Descent(self.data, penalty, exact, brief)
+        symbol = self.data.symbol if brief and model.quadratic else None
         del self.data  # so that its arrays are freed once the search has begun
-        last: list[Array] = []
-
-        def objective(x: Array, gradient: Array) -> float:
-            last.clear()
-            mean = first[0].mean if first else None
-            if again:
-                mean = model.forward.mean(x) if mean is None else mean
-                last.extend((x, mean))
-            return model.misfit(x, gradient, mean) + penalty.add(x, gradient)
-
-        def metric_at(x: Array) -> Metric:
-            curvature = Curvature(
-                first.pop() if first else Information(model, x), penalty.gaussian(x)
-            )
-            return Exact(curvature) if exact else curvature.multilevel(thorough=not again)
-
         keep = _KEPT_HEIGHT if model.likelihood.positive and model.lens and not exact else 0.0
         rebuild = 24 if self.iterations else 12  # a scene that has come some way changes less
-        converged = self.move(
-            minimise(
-                objective, self.x, metric_at, model.bounds, stop, model.grid.device, keep, rebuild
-            )
-        )
-        if last and last[0] is self.x:
-            self.data = Information(model, self.x, last[1])
+        search = descent.objective, self.x, descent.metric_at, model.bounds, stop
+        converged = self.move(minimise(*search, model.grid.device, keep, rebuild))
+        if descent.last_x is self.x:
+            self.data = Information(model, self.x, descent.last_mean)
             if symbol:
                 self.data.symbol = symbol
         return converged
+
+
+class _Descent:
+    """What `minimise` calls. Its first call of each is at the scene of the `start`."""
+
+    def __init__(self, start: Information, penalty: Penalty, exact: bool, brief: bool) -> None:
+        self.model, self.penalty, self.exact, self.brief = start.model, penalty, exact, brief
+        self.start: Information | None = start
+        self.last_x = self.last_mean = None
+
+    def objective(self, x: Array, gradient: Array) -> float:
+        mean = self.start.mean if self.start else None
+        if self.brief:
+            self.last_mean = None
+            mean = self.model.forward.mean(x) if mean is None else mean
+            self.last_x, self.last_mean = x, mean
+        return self.model.misfit(x, gradient, mean) + self.penalty.add(x, gradient)
+
+    def metric_at(self, x: Array) -> Metric:
+        data, self.start = self.start or Information(self.model, x), None
+        curvature = Curvature(data, self.penalty.gaussian(x))
+        return Exact(curvature) if self.exact else curvature.multilevel(thorough=not self.brief)

@@ -15,7 +15,7 @@ from .resolution import crossover
 _ROUNDS, _ROUNDS_FOR_POINTS, _ROUNDS_ON_A_LINE = 3, 4, 4
 _POOL, _POOL_FOR_POINTS = 0.48, 0.35  # deviations: in resolved lengths, and in samples
 _WIDE = 2.3  # the spacing of the wider neighbourhoods, in resolved lengths
-_PRUNING = 1.5  # by the last round, a lone point needs some three deviations to keep its variance
+_PRUNING = 2.0  # by the last round, a lone point needs some three deviations to keep its variance
 _TRUST = 0.5  # in the wider neighbourhood's estimate, relative to the nearer one's
 _LEAN = 3.0  # determined unknowns that a yet wider neighbourhood's estimate counts for
 _LEAST_GAIN = 0.15  # of a step in a round, for each determined unknown
@@ -104,7 +104,7 @@ class _Alternation:
         model = self.model
         determined = self.crossover.resolved * model.measured.size
         stop = Stop(0, max_iterations=_ITERATIONS, least_gain=_LEAST_GAIN * determined)
-        self.iterate.descend(self.penalty(prior), stop, again=True)
+        self.iterate.descend(self.penalty(prior), stop, brief=True)
         return self.lift.adjust(self.iterate.data, self.iterate.x)
 
     def keep_flux(self, prior: Hierarchical) -> None:

@@ -121,5 +121,5 @@ class Posterior:
     @cached_property
     def _baseline_error(self) -> BaselineError | None:
         if isinstance(self.penalty, Roughness) and self.penalty.baseline:
-            return BaselineError(self.curvature.data, self.penalty)
+            return BaselineError(self.curvature.data, self.penalty, self.x)
         return None

@@ -175,7 +175,7 @@ def _finish(
 def _model(setting: Setting, law: NoiseLaw, prior: Prior | None) -> Model:
     """In float32 where that is both faster and precise enough.
 
-    For float64 data that takes a `Hierarchical` prior, whose variances are far less certain.
+    float64 data qualify only under a `Hierarchical` prior, whose own error dwarfs the rounding.
     """
     blurred = isinstance(setting.source, Convolution) and np.prod(setting.shape) > _FEW
     if blurred and (setting.data.dtype == np.float32 or isinstance(prior, Hierarchical)):

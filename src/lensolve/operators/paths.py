@@ -19,6 +19,7 @@ PASS_COST = 12  # reading and writing a sample once
 FFT_COST = 10  # for each sample and each factor of two, there and back
 CACHED = 1_000_000  # samples, from which a transform waits for memory
 CALL_COST = 60_000  # of one call from Python
+COMPLEX_COST = 1.4  # of a multiply-add whose weight changes along the row
 SEGMENT_COST = 38  # for each sample and each short transform, with its share of the copies
 
 
@@ -67,12 +68,13 @@ class Direct:
 
 
 class Segments(Direct):
-    """Overlap-save: short transforms, with direct sums along the first of several axes."""
+    """The same correlations by overlap-save: short transforms, and sums along the first axis."""
 
     def __init__(self, weights: Array, geometry: Geometry, device: Cpu) -> None:
         super().__init__(weights, geometry, device)
         transformed, sums = np.add(self._forward.work, self._backward.work) / 2
-        self.cost = transformed * SEGMENT_COST * device.width + 1.4 * sums + 30 * CALL_COST
+        self.cost = transformed * SEGMENT_COST * device.width + sums * COMPLEX_COST
+        self.cost += 30 * CALL_COST  # it makes about that many calls
 
     def _correlation(self, weights: Array, axes: tuple, edge: str) -> Any:
         return self.device.overlap_save(weights, axes, edge)

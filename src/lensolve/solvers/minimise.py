@@ -139,7 +139,7 @@ class _Search:
         changes = [pair.change for pair in pairs]
         terms = [(-1.0, self.gradient), *zip(shares, changes, strict=True)]
         self.device.combine(terms, self.free, work)
-        limits = metric.clusters and self._limits(metric.clusters.index)
+        limits = self._limits(metric.clusters.index) if metric.clusters else None
         metric.apply(work, work, limits)
         terms = [(self.scale, work)]
         products = self.device.combine(terms, self.free, None, changes) if pairs else []

@@ -27,7 +27,8 @@ class Multilevel:
 
     `terms` pairs each weight map with the `Pyramid.averages` of its spectrum. `ripples` is the
     curvature of a Laplacian stencil at each sample, for where that is softer than any spline.
-    `clusters` replace the result for their own unknowns, and a `damping` is wrapped round it.
+    Either `clusters` replace the result for their own unknowns, or a `damping` is wrapped round
+    it. That drops the `notches` for good once any sample is held.
     """
 
     def __init__(
