@@ -6,12 +6,12 @@ from cython.parallel cimport prange
 from libc.stdint cimport int64_t
 
 from arrays cimport threads_for
+from blocks cimport dot_block
 from simd cimport (
     VECTOR_BYTES, clear_double, load_double, madd_double, muladd_double, store_double, vector
 )
 
 cdef enum:
-    PARTIAL_SUMS = 8
     LONGEST = 128  # the largest Toeplitz matrix whose inverse is applied directly
     MOST_LANES = 8
     STRIP = 4  # vectors of sums that are kept in registers
@@ -21,22 +21,6 @@ LONGEST_TOEPLITZ = LONGEST
 ctypedef struct Lanes:  # one complex number from each of several systems
     double[MOST_LANES] real
     double[MOST_LANES] imag
-
-
-cdef inline double dot(const double* a, const double* b, Py_ssize_t size) noexcept nogil:
-    cdef double[PARTIAL_SUMS] sums
-    cdef double total = 0
-    cdef Py_ssize_t i, k
-    for k in range(PARTIAL_SUMS):
-        sums[k] = 0
-    for i in range(size // PARTIAL_SUMS):
-        for k in range(PARTIAL_SUMS):
-            sums[k] += a[i * PARTIAL_SUMS + k] * b[i * PARTIAL_SUMS + k]
-    for i in range(size - size % PARTIAL_SUMS, size):
-        total += a[i] * b[i]
-    for k in range(PARTIAL_SUMS):
-        total += sums[k]
-    return total
 
 
 cdef void levinson_one(const double* t, double* x, Py_ssize_t size) noexcept nogil:
@@ -49,8 +33,8 @@ cdef void levinson_one(const double* t, double* x, Py_ssize_t size) noexcept nog
     for order in range(1, size):
         # With the lags reversed, the error of the next prediction is a forward dot product.
         i = size - order
-        c = -(dot(t + i, x, order) - dot(t_imag + i, x_imag, order)) / variance
-        s = -(dot(t + i, x_imag, order) + dot(t_imag + i, x, order)) / variance
+        c = -(dot_block(t + i, x, order) - dot_block(t_imag + i, x_imag, order)) / variance
+        s = -(dot_block(t + i, x_imag, order) + dot_block(t_imag + i, x, order)) / variance
         if not c * c + s * s < 1:
             break  # singular to rounding; the lower order still gives a positive definite inverse
         for i in range((order + 1) // 2):
@@ -195,7 +179,7 @@ def invert_band(double[:, ::1] band):
             for p in range(1, min(width, size - j)):
                 column[own + p if own + p < width else own + p - width] = -band[j, p] * gain
             sum_rows(window, &column[0], &product[0])
-            product[own] = gain * gain + dot(&column[0], &product[0], width)
+            product[own] = gain * gain + dot_block(&column[0], &product[0], width)
             for p in range(width):
                 slot = own + p if own + p < width else own + p - width
                 band[j, p] = window[own, slot] = window[slot, own] = product[slot]
