@@ -43,6 +43,6 @@ def table(quick):
         tracemalloc.stop()
         yield f"{size}²", name, duration(solving), duration(errors), f"{peak / 1e6:.0f} MB"
     size = 2048 if quick else 4096
-    for workers in (1, 2):
+    for workers, cores in (1, "one core"), (2, "two cores"):
         seconds, peak = zarr_to_zarr(size, workers)
-        yield f"{size}² Zarr to Zarr on {workers} cores: {duration(seconds)}, {peak / 1e9:.2f} GB."
+        yield f"{size}² Zarr to Zarr on {cores}: {duration(seconds)}, {peak / 1e9:.2f} GB."
