@@ -55,7 +55,7 @@ def _spans(matrix: scipy.sparse.csr_array) -> Array:
     """How many columns each row spans. Sorts the rows."""
     matrix.sum_duplicates()
     starts, stops = matrix.indptr[:-1], matrix.indptr[1:]
-    columns = np.append(matrix.indices, 0)
+    columns = np.pad(matrix.indices, (0, 1))
     return np.where(stops > starts, columns[stops - 1] - columns[starts] + 1, 0)
 
 
