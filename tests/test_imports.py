@@ -44,7 +44,10 @@ def test_only_what_is_needed_is_imported(code, arguments, unwanted, tmp_path):
     assert not loaded & (unwanted | EXTRAS)
 
 
-LAYERS = "_kernels operators solvers noise priors io plots inference deconvolution examples cli"
+LAYERS = (
+    "_kernels operators solvers psf noise priors io plots model posterior deconvolution batches "
+    "api examples cli"
+)
 
 
 def imported(node, package):

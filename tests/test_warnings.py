@@ -4,8 +4,10 @@ import numpy as np
 import pytest
 
 import lensolve as ls
-from lensolve.deconvolution import batch
-from lensolve.inference import curvature, solving, variances
+from lensolve.batches import batch
+from lensolve.model import hessian
+from lensolve.posterior import solving
+from lensolve.posterior.variances import diagonal
 from lensolve.solvers import Solution
 
 PSF = ls.psf.gaussian(1.0)
@@ -37,6 +39,6 @@ def test_of_a_failed_frame_and_of_tikhonov():
 
 def test_of_error_bars_that_are_computed_later(monkeypatch):
     result = ls.deconvolve(DATA[0], PSF)
-    monkeypatch.setattr(variances, "CHEAP", 0)
-    monkeypatch.setattr(curvature.Curvature, "solve", lambda self, b, rtol: Solution(b, False, 9))
+    monkeypatch.setattr(diagonal, "CHEAP", 0)
+    monkeypatch.setattr(hessian.Hessian, "solve", lambda self, b, rtol: Solution(b, False, 9))
     assert_warns_here(lambda: result.std)

@@ -13,13 +13,13 @@ if TYPE_CHECKING:
     from . import priors as priors
     from . import psf as psf
     from . import solvers as solvers
-    from .deconvolution import deconvolve as deconvolve
-    from .inference import Nonlinear as Nonlinear
-    from .inference import Problem as Problem
-    from .inference import Result as Result
+    from .api import deconvolve as deconvolve
+    from .model.forward import Nonlinear as Nonlinear
     from .operators import Convolution as Convolution
     from .operators import Laplacian as Laplacian
     from .operators import Stacked as Stacked
+    from .posterior import Problem as Problem
+    from .posterior import Result as Result
     from .solvers import tikhonov as tikhonov
 
 __version__ = Path(__file__).with_name("VERSION").read_text().strip()
@@ -29,11 +29,11 @@ _MODULES = ("examples", "noise", "priors", "psf", "solvers")
 _HOMES = {
     "Convolution": "operators",
     "Laplacian": "operators",
-    "Nonlinear": "inference",
-    "Problem": "inference",
-    "Result": "inference",
+    "Nonlinear": "model.forward",
+    "Problem": "posterior",
+    "Result": "posterior",
     "Stacked": "operators",
-    "deconvolve": "deconvolution",
+    "deconvolve": "api",
     "tikhonov": "solvers",
 }
 __all__ = [*_HOMES, *_MODULES]

@@ -8,8 +8,8 @@ import scipy.stats
 
 from . import noise, priors, psf
 from ._typing import Array
-from .inference import Problem, Result
 from .operators import Convolution
+from .posterior import Problem, Result
 
 
 @dataclass(frozen=True, eq=False)

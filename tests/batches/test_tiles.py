@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 
 import lensolve as ls
-from lensolve.deconvolution import inspect, lazy
+from lensolve.batches import lazy
+from lensolve.deconvolution import inspect
 from lensolve.io import load_result
 from lensolve.noise import Gaussian, Poisson
 from lensolve.priors import Smoothness

@@ -104,7 +104,7 @@ Examples:
 @_json_option
 def inspect(data: str, as_json: bool, **settings: Any) -> None:
     """Say what would be assumed about DATA, without solving."""
-    from ..deconvolution import inspect as assess
+    from ..api import inspect as assess
     from ..io.results import to_json
     from .job import command_notes, load_job
 

@@ -181,7 +181,7 @@ def restore(task: Task) -> Outcome:
 
 def _save(task: Task, job: Job, result: Any) -> tuple[list[Path], dict[str, Any], str]:
     """Write the result, and return its files, its record and its summary."""
-    from ..deconvolution.summary import summarise_parts  # loads SciPy, as the solve did
+    from ..batches.summary import summarise_parts  # loads SciPy, as the solve did
 
     with_std = task.settings["std"]
     if task.is_store and format_name(task.output) == "zarr":

@@ -7,18 +7,18 @@ from typing import Any
 import numpy as np
 
 from .._kernels import device_of
-from ..inference import Problem, Result
-from ..inference.readings import PreparedData, prepare_data
-from ..inference.setting import Setting
-from ..inference.solving import calibrate, first_law, solve
-from ..inference.symbols import Lens
+from ..model.readings import PreparedData, prepare_data
+from ..model.setting import Setting
+from ..model.symbols import Lens
 from ..noise import NoiseLaw
 from ..operators import Convolution
+from ..posterior import Problem, Result
+from ..posterior.solving import calibrate, first_law, solve
 from ..priors import Hierarchical
+from ..psf.checks import PreparedPsf, prepare_psf
 from .bounds import goes_negative, is_automatic
 from .orientation import seems_turned
 from .outliers import without_outliers
-from .psf_checks import PreparedPsf, prepare_psf
 from .request import Request
 
 

@@ -10,10 +10,10 @@ import numpy as np
 import scipy
 
 from .._typing import Array
-from ..inference import Problem
-from ..inference.readings import PreparedData
+from ..model.readings import PreparedData
 from ..noise import NoiseLaw
 from ..operators import Convolution
+from ..posterior import Problem
 from ..priors import Hierarchical
 
 _LOPSIDED = 0.3  # the relative difference of a PSF from its half turn that is worth a trial

@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from .._typing import Array
-from ..inference.readings import PreparedData
+from ..model.readings import PreparedData
 from ..noise import ClippedGaussian, Gaussian, NoiseLaw, Poisson, PoissonGaussian
 from ..operators import Laplacian
 

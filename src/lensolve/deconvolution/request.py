@@ -8,13 +8,14 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
+from .._arrays import as_real
 from .._extras import require
 from .._typing import Array, Shape
-from ..inference.problem import check_parts
-from ..inference.readings import as_real, result_dtype
+from ..model.readings import result_dtype
 from ..noise import NoiseLaw
+from ..posterior.problem import check_parts
 from ..priors import Hierarchical
-from .psf_axes import check_all_axes_blurred
+from ..psf.axes import check_all_axes_blurred
 
 _PER_SAMPLE = ("background", "exposure", "mask", "saturation")
 

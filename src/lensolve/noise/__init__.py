@@ -2,7 +2,7 @@
 
 from .additive import Additive
 from .clipped import ClippedGaussian
-from .estimation import estimate
+from .estimation.laws import estimate
 from .gaussian import Gaussian
 from .law import NoiseLaw
 from .likelihood import Likelihood

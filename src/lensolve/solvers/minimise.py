@@ -12,8 +12,8 @@ import numpy as np
 from .._kernels import Cpu
 from .._kernels.cpu import LANDING, Terms
 from .._typing import Array
-from .clusters import Clusters, Limits
 from .convergence import Solution
+from .preconditioners.clusters import Clusters, Limits
 from .stopping import Progress, Stop
 
 #: Returns the value at its first argument, and writes the gradient to its second.

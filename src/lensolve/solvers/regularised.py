@@ -13,12 +13,12 @@ from .._typing import Array, Shape
 from .._warnings import warn
 from ..operators import Convolution, Identity, Laplacian, Operator, Stacked
 from ..operators.base import working_dtype
-from .banded import BandedCholesky
 from .capacitance import Capacitance
+from .cholesky.banded import BandedCholesky
 from .conjugate_gradients import cg
 from .convergence import ConvergenceWarning, Product, Solution, checked_limits
 from .least_squares import lsqr
-from .spectral import SpectralPreconditioner
+from .preconditioners.spectral import SpectralPreconditioner
 
 METHODS = ("auto", "lsqr", "cg")
 #: Factor directly up to this many unknowns, or this many entries in a 1-D blur's band.

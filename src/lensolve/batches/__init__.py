@@ -1,0 +1,1 @@
+"""Many frames, and arrays in tiles, in memory or through Dask."""

@@ -1,0 +1,108 @@
+"""What the tiles of a frame share: one noise law, one prior, and the overlap that those need."""
+
+from dataclasses import replace
+from itertools import product
+from typing import Any
+
+import numpy as np
+
+from .._typing import Array, Shape
+from ..deconvolution.bounds import goes_negative, is_automatic
+from ..deconvolution.request import Request
+from ..model.information import Information
+from ..model.model import Model
+from ..operators.paths import fast_length
+from ..posterior.mode import starting_point
+from ..posterior.periodogram import patch_windows
+from ..priors import Hierarchical
+from .frames import Frames
+from .pooling import pooled
+from .screening import readings_of
+
+_TORUS = {1: 2**15, 2: 512, 3: 128}  # on which a response is traced, by the number of axes
+_TAIL = 1e-3  # of the estimate's response to a reading, which may fall outside the overlap
+
+
+def sample_patches(frame: Request) -> Frames:
+    """Patches spread evenly over a frame, as a batch in memory."""
+    windows = patch_windows(frame.data, frame.psf_shape)
+
+    def stacked(array: Array) -> Array:
+        patches = [array[window] for window in windows]
+        if hasattr(array, "dask"):
+            return np.stack(patches).compute()  # type: ignore[attr-defined]
+        return (np.ma.stack if np.ma.isMaskedArray(array) else np.stack)(patches)
+
+    return Frames(frame.cut(stacked, axes=tuple(range(1, 1 + len(frame.axes)))))
+
+
+def settled(request: Request) -> tuple[Request, list[int]]:
+    """With one law and one prior for each frame, and the overlap that they need on each axis."""
+    frames = Frames(request)
+    bounds = request.bounds if isinstance(request.bounds, tuple | list) else ()
+    prior = vars(request.prior) if hasattr(request.prior, "scale") else {}
+    maps = [*bounds, *(value for name, value in prior.items() if name != "deviations")]
+    if any(map(np.ndim, maps)) or getattr(request.noise, "covariance", None) is not None:
+        raise ValueError(
+            "a covariance, or bounds or a prior given sample by sample, cannot be cut into tiles; "
+            "use numbers for them, or solve an array that fits in memory"
+        )
+    found, refusal = {}, None
+    for number in range(frames.count):
+        try:
+            found[number] = _settle_frame(frames.frame(number))
+        except ValueError as error:
+            refusal = error
+    if refusal and not found:
+        raise refusal
+    changes, reaches, negative = zip(*found.values(), strict=True)
+    if request.batch_axes:
+        parts = {name: np.full(frames.shape, None) for name in ("noise", "prior")}
+        for (number, change), name in product(zip(found, changes, strict=True), parts):
+            parts[name].flat[number] = change[name]
+        if any(name.startswith("noise.") for name in request.arrays()):
+            del parts["noise"]  # its maps have yet to be cut
+        request = replace(request, **changes[0] | {"noise": request.noise} | parts)
+    else:
+        request = replace(request, **changes[0])
+    return replace(request, bounds=None) if any(negative) else request, np.max(reaches, 0).tolist()
+
+
+def _settle_frame(frame: Request) -> tuple[dict[str, Any], list[int], bool]:
+    patches = sample_patches(frame)
+    numbers = np.arange(patches.count)
+    changes, model = pooled(patches, numbers, frame.noise, "estimated on sample patches")
+    prior, stack = changes["prior"], patches.stack(numbers)
+    reach = _reach(model, prior.with_scale(prior.scale * 2.0**frame.sharpness), frame.frame_shape)
+    if not is_automatic(frame.bounds):
+        return changes, reach, False
+    law = replace(stack, noise=changes["noise"]).with_arrays(stack.arrays()).noise
+    values, valid = readings_of(stack)
+    valid = valid & np.isfinite(values)
+    negative = goes_negative(law, values, valid, stack.background, len(frame.axes))
+    return changes, reach, bool(negative.any())
+
+
+def _reach(model: Model, prior: Any, shape: Shape) -> list[int]:
+    """How far along each axis a reading sways the estimate, where the data are at their weakest.
+
+    That is the extent of the Wiener filter ``w conj(a) / (w |a|² + P)``, plus the PSF's own.
+    """
+    assert model.lens is not None
+    blur, x = model.lens.blur, starting_point(model)
+    penalty = prior.penalty(model.grid).gaussian(x)
+    torus = tuple(fast_length(max(_TORUS[len(shape)], 4 * taps)) for taps in blur.weights.shape)
+    stiffness = 0.0 if penalty.weight is None else float(np.max(penalty.weight))
+    stiffness /= Information(model, x).typical_weight()
+    local = isinstance(prior, Hierarchical)
+    spectrum, reach = blur.spectrum(torus), np.zeros(len(shape), int)
+    roughness = penalty.spectrum(torus) * stiffness if stiffness else 1e-3
+    for factor in (1, 30) if local else (1,):
+        response = spectrum.conj() / (abs(spectrum) ** 2 + factor * roughness + 1e-12)
+        power = blur.device.irfftn(response, torus) ** 2
+        for axis, size in enumerate(torus):
+            distance = np.minimum(np.arange(size), size - np.arange(size))
+            line = np.moveaxis(power, axis, 0).reshape(size, -1).sum(axis=1)
+            tail = np.bincount(distance, line)[::-1].cumsum()
+            reach[axis] = max(reach[axis], np.count_nonzero(tail > _TAIL**2 * tail[-1]))
+    return (reach + np.array(blur.weights.shape) // 2 + 2).tolist()

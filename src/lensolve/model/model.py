@@ -1,0 +1,111 @@
+"""Data, forward map and bounds together: everything about a problem but its prior."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from math import inf, isfinite
+from typing import Any
+
+import numpy as np
+
+from .._typing import Array, Shape
+from ..noise import Likelihood
+from ..priors import Grid, Penalty
+from ..solvers.preconditioners.pyramid import Pyramid
+from .forward import Forward
+from .symbols import Lens
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    """All in a solver's units, in which the data and the scene are of order one."""
+
+    likelihood: Likelihood
+    forward: Forward
+    bounds: tuple[Any, Any]
+    #: Present if the forward map is a convolution.
+    lens: Lens | None
+    #: True where a sample is neither masked nor saturated.
+    measured: Array
+    #: Where the user wants the search to start, if anywhere.
+    start: Array
+    #: Called at every iteration, to show progress.
+    tick: Callable[[], object]
+
+    @property
+    def grid(self) -> Grid:
+        return self.forward.grid
+
+    @property
+    def frame(self) -> Any:
+        """The part of the grid that the user is given."""
+        return ... if self.lens is None else self.lens.blur.frame
+
+    @property
+    def bounded(self) -> bool:
+        return bool(np.isfinite(self.bounds[0]).any() or np.isfinite(self.bounds[1]).any())
+
+    @property
+    def quadratic(self) -> bool:
+        return self.likelihood.quadratic and self.forward.linear
+
+    @property
+    def torus(self) -> Shape:
+        """The shape on which spectra are tabulated."""
+        return self.grid.shape if self.lens is None else self.lens.torus
+
+    @cached_property
+    def pyramid(self) -> Pyramid:
+        grid = self.grid
+        return (
+            Pyramid(grid.shape, grid.dtype, grid.device) if self.lens is None else self.lens.pyramid
+        )
+
+    def objective(self, penalty: Penalty) -> Callable[[Array, Array], float]:
+        """The negative log-posterior up to a constant, which also writes its gradient."""
+
+        def evaluate(x: Array, gradient: Array) -> float:
+            return self.misfit(x, gradient) + penalty.add(x, gradient)
+
+        return evaluate
+
+    def misfit(self, x: Array, gradient: Array, mean: Array = None) -> float:
+        """The data's part of the `objective`. A `mean` that is known at `x` saves finding it."""
+        self.tick()
+        mean = self.forward.mean(x) if mean is None else mean
+        slopes = self.grid.device.xp.empty_like(mean)
+        value = self.likelihood.misfit(mean, slopes)
+        del mean
+        if not isfinite(value):  # a trial step has left the domain of a nonlinear map
+            gradient[...] = np.nan
+            return inf
+        self.forward.pull_back(self.forward.jacobian(x), slopes, gradient)
+        return value
+
+    def clip(self, x: Array) -> Array:
+        """Bring `x` within the bounds, in place."""
+        return x.clip(*self.bounds, out=x) if self.bounded else x
+
+    def signal(self) -> Array:
+        """A rough reading of f(x) from the data, and how far each sample of it can be trusted."""
+        forward = self.forward
+        signal = self.likelihood.signal().reshape(forward.shape)
+        signal = self.likelihood.law.despiked(signal, self.likelihood.unit)
+        trust = self.likelihood.valid.reshape(forward.shape).astype(self.grid.dtype)
+        if self.likelihood.law.quadratic:  # then a sample's weight does not depend on its value
+            trust[self.measured] = self.likelihood.weights(signal)[self.measured] ** 0.5
+            trust[~self.measured] *= float(trust[self.measured].mean())
+        if forward.background is not None:
+            signal = signal - forward.background
+        if forward.gain is not None:
+            signal = signal / (forward.gain + (forward.gain == 0))
+            trust *= forward.gain
+        return signal, trust
+
+    def first_guess(self) -> Array:
+        """For a convolution, a blurred copy of the data that runs on smoothly past them."""
+        assert self.lens is not None
+        signal, trust = self.signal()
+        guess = self.pyramid.fill(self.lens.spread(signal * trust), self.lens.spread(trust))
+        guess /= float(self.lens.blur.weights.sum()) or 1.0
+        return self.clip(guess)

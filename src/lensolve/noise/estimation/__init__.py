@@ -1,0 +1,1 @@
+"""Reading the noise law from the data, before any solve."""

@@ -1,0 +1,78 @@
+"""A scene on its way to the mode."""
+
+from functools import cached_property
+
+from .._typing import Array
+from ..model.hessian import Exact, Hessian
+from ..model.information import Information
+from ..model.model import Model
+from ..priors import Penalty
+from ..solvers import Solution
+from ..solvers.minimise import Metric, minimise
+from ..solvers.stopping import Stop
+
+_KEPT_HEIGHT = 0.4  # a lone count whose mean fell to zero at once would make the step fail
+
+
+class Iterate:
+    """The scene `x` of a `model`, and the `iterations` spent on it. Solves overwrite `x`."""
+
+    def __init__(self, model: Model, x: Array, iterations: int = 0) -> None:
+        self.model, self.x, self.iterations = model, x, iterations
+
+    @cached_property
+    def data(self) -> Information:
+        """What the data say near `x`."""
+        return Information(self.model, self.x)
+
+    def curvature(self, penalty: Penalty) -> Hessian:
+        return Hessian(self.data, penalty.gaussian(self.x))
+
+    def move(self, solution: Solution) -> bool:
+        """Go to the end of a solve, and say whether that converged."""
+        self.x, self.iterations = solution.x, self.iterations + solution.iterations
+        vars(self).pop("data", None)
+        return solution.converged
+
+    def descend(
+        self, penalty: Penalty, stop: Stop, exact: bool = False, brief: bool = False
+    ) -> bool:
+        """Minimise, over an `exact` factor or the multilevel preconditioner.
+
+        A `brief` descent is one of a series. It takes a cheaper preconditioner, and leaves what
+        it last found of the data for the next.
+        """
+        model, descent = self.model, _Descent(self.data, penalty, exact, brief)
+        symbol = self.data.symbol if brief and model.quadratic else None
+        del self.data  # so that its arrays are freed once the search has begun
+        keep = _KEPT_HEIGHT if model.likelihood.positive and model.lens and not exact else 0.0
+        rebuild = 24 if self.iterations else 12  # a scene that has come some way changes less
+        search = descent.objective, self.x, descent.metric_at, model.bounds, stop
+        converged = self.move(minimise(*search, model.grid.device, keep, rebuild))
+        if descent.last_x is self.x:
+            self.data = Information(model, self.x, descent.last_mean)
+            if symbol:
+                self.data.symbol = symbol
+        return converged
+
+
+class _Descent:
+    """What `minimise` calls. Its first call of each is at the scene of the `start`."""
+
+    def __init__(self, start: Information, penalty: Penalty, exact: bool, brief: bool) -> None:
+        self.model, self.penalty, self.exact, self.brief = start.model, penalty, exact, brief
+        self.start: Information | None = start
+        self.last_x = self.last_mean = None
+
+    def objective(self, x: Array, gradient: Array) -> float:
+        mean = self.start.mean if self.start else None
+        if self.brief:
+            self.last_mean = None
+            mean = self.model.forward.mean(x) if mean is None else mean
+            self.last_x, self.last_mean = x, mean
+        return self.model.misfit(x, gradient, mean) + self.penalty.add(x, gradient)
+
+    def metric_at(self, x: Array) -> Metric:
+        data, self.start = self.start or Information(self.model, x), None
+        curvature = Hessian(data, self.penalty.gaussian(x))
+        return Exact(curvature) if self.exact else curvature.multilevel(thorough=not self.brief)

@@ -1,0 +1,1 @@
+"""Exact sampling by Markov chains."""

@@ -1,0 +1,110 @@
+"""The maximum of the posterior, under a prior with nothing left to estimate."""
+
+from dataclasses import replace
+
+from .._typing import Array
+from ..model.hessian import AFFORDABLE, Hessian
+from ..model.information import Information
+from ..model.model import Model
+from ..priors import Penalty, Prior, Quadratic
+from ..priors.penalty import Flat
+from ..solvers import Solution
+from ..solvers.interior import interior_minimum
+from ..solvers.stopping import Stop, variation
+from .iterate import Iterate
+
+#: No search gives up sooner, so one that fails in fewer iterations has stalled.
+LEAST_LIMIT = 1000
+_WORK = 2e9  # unknowns times iterations, after which a large solve gives up
+_PATIENCE = 400  # iterations after which an exact factor, if affordable, is the faster way
+
+
+def find_mode(iterate: Iterate, penalty: Penalty, rtol: float) -> bool:
+    """Take the `iterate` to the mode, and say whether it came within `rtol` of it."""
+    model, curvature = iterate.model, iterate.curvature(penalty)
+    quadratic = model.quadratic and isinstance(penalty, Quadratic)
+    factorable = curvature.factor_cost <= AFFORDABLE
+    if quadratic and (not model.bounded or model.lens is None or curvature.spectral):
+        # With a factor it takes a few steps, or else only the bounds make the problem well posed.
+        limit = 20 if model.bounded and factorable and model.lens is None else None
+        found = _unbounded_minimum(curvature, iterate.x, rtol, limit)
+        x = model.clip(found.x.copy()) if found.converged or not limit else iterate.x
+        if iterate.move(replace(found, x=x)) and bool((x == found.x).all()):
+            return True
+        del found, x
+    del curvature
+
+    # Bright features dominate the norm, so the faint ones are also held to a share of their noise.
+    limit = int(min(max(_WORK / iterate.x.size, LEAST_LIMIT), 10 * LEAST_LIMIT))
+    stop = Stop(rtol, 200 * rtol**2 * model.likelihood.valid.size, limit, model.frame)
+    if not factorable:
+        return iterate.descend(penalty, stop)
+    brief = replace(stop, max_iterations=_PATIENCE)
+    if model.lens and iterate.descend(penalty, brief):
+        return True
+    if model.bounded and iterate.move(_interior_minimum(model, penalty, iterate.x, rtol)):
+        return True
+    # The curvature only stands in for that of a cusp, so those take more iterations.
+    smooth = isinstance(penalty, Quadratic) and model.likelihood.law.quadratic
+    return iterate.descend(penalty, brief if smooth else stop, exact=True)
+
+
+def _interior_minimum(model: Model, penalty: Penalty, x: Array, rtol: float) -> Solution:
+    grid, to_host = model.grid, model.grid.device.to_host
+
+    def curvature_at(x: Array) -> Hessian:
+        return Hessian(Information(model, grid.array(x)), penalty.gaussian(grid.array(x)))
+
+    def objective(x: Array, gradient: Array) -> float:
+        value = model.objective(penalty)(point := grid.array(x), slopes := 0 * point)
+        gradient[...] = to_host(slopes)
+        return value
+
+    found = interior_minimum(
+        objective,
+        to_host(x).astype(float),
+        lambda x, ridge: curvature_at(x).factorise(grid.device.xp.asarray(ridge)),
+        to_host(curvature_at(x).diagonal()).astype(float),
+        (to_host(model.bounds[0]), to_host(model.bounds[1])),
+        rtol,
+    )
+    return replace(found, x=model.clip(grid.array(found.x)))
+
+
+def _unbounded_minimum(curvature: Hessian, x: Array, rtol: float, limit: int | None) -> Solution:
+    device = curvature.grid.device
+    objective = curvature.model.objective(curvature.prior)
+
+    def residual(x: Array) -> Array:
+        gradient = device.xp.empty_like(x)
+        objective(x, gradient)
+        return device.xp.negative(gradient, out=gradient)
+
+    inside = x[curvature.model.frame]
+    rtol *= min(variation(inside, device) / (device.dot(x, x) ** 0.5 or 1e-30), 1.0)
+    return curvature.solve(residual(0 * x), rtol, x0=x, residual=residual, max_iterations=limit)
+
+
+def penalty_of(prior: Prior | None, model: Model) -> Penalty:
+    return Flat(model.grid) if prior is None else prior.penalty(model.grid)
+
+
+def starting_point(model: Model, penalty: Penalty | None = None) -> Array:
+    """A scene that roughly explains the data, from which even a non-convex search ends well."""
+    grid, forward = model.grid, model.forward
+    x = grid.device.xp.zeros(grid.shape, grid.dtype)
+    if model.start is not None:
+        return model.clip(x + model.start)
+    if model.lens is not None:
+        return model.first_guess()
+    # Weighted least squares on the rough readings, with a Gaussian for the prior.
+    readings = model.likelihood.signal().reshape(forward.shape)
+    data = Information(model, x, readings)
+    slopes = model.likelihood.precision(readings, readings - forward.mean(x))
+    target = forward.pull_back(data.jacobian, slopes)
+    if penalty is None:  # the best multiple of the back-projection
+        curvature = grid.device.dot(target, data.apply(target, x))
+        return model.clip(target * (grid.device.dot(target, target) / (curvature or 1.0)))
+    prior = penalty.gaussian(x)
+    prior.add(x, pull := 0 * x)
+    return model.clip(Hessian(data, prior).solve(target - pull, 0.01, max_iterations=100).x)

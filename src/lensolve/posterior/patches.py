@@ -1,0 +1,66 @@
+"""The patches of a convolution's data from which the prior's spectrum is fitted."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from .._typing import Array
+from ..model.model import Model
+from .iterate import Iterate
+from .mode import starting_point
+from .periodogram import Periodogram, patch_windows
+
+_RELAXATIONS = 12
+
+
+class Patches:
+    """Those of a model near its `start`, and of `others` like it, all in that model's unit."""
+
+    def __init__(self, start: Iterate, others: Sequence[Model]) -> None:
+        model = start.model
+        assert model.lens is not None
+        self.law, self.blur = model.likelihood.law, model.lens.blur
+        self.whole = all(bool(frame.measured.all()) for frame in (model, *others))
+        self.signals, variances = [], []
+        for frame in (start, *(Iterate(other, starting_point(other)) for other in others)):
+            signal, noise = map(model.grid.device.to_host, _evened(frame))
+            ratio = frame.model.grid.unit / model.grid.unit
+            for window in patch_windows(signal, self.blur.weights.shape):
+                self.signals.append(signal[window] * ratio)
+                variances.append(float(noise[window].mean(dtype=float)) * ratio**2)
+        #: The mean variance of their noise.
+        self.variance = float(np.mean(variances)) or 1 / start.data.typical_weight()
+
+    def fit(
+        self, orders: tuple[int, ...], free_noise: bool = False, known: Array = None
+    ) -> tuple[Array, float]:
+        """The precision of each order, and the noise's variance relative to the law's."""
+        # Under other laws the data's variance may be far from what their curvature suggests.
+        # Gaps and clipping add to it too, and must not pass for detail that the blur let through.
+        free_noise = free_noise or not (self.law.quadratic or self.law.photon() is not None)
+        leeway = (-12 * free_noise, 12 * (free_noise or not self.whole))
+        periodogram = Periodogram(self.signals, self.blur)
+        precisions, fitted = periodogram.fit(orders, self.variance, leeway, known)
+        return precisions, fitted / self.variance if self.whole else 1.0
+
+
+def _evened(start: Iterate) -> tuple[Array, Array]:
+    """The signal with its gaps filled, and the variance of the noise that is left in it."""
+    model, x, data = start.model, start.x, start.data
+    assert model.lens is not None
+    device, shape = model.grid.device, model.lens.blur.range_shape
+    signal, trust = model.signal()
+    noise = (model.measured & (data.weights > 0)) / data.weights.clip(1e-30, None)
+    if trust.min() < trust.max():
+        # Poor samples are drawn toward the smooth guess, so that their noise does not dominate.
+        smooth = model.lens.blur.apply(x).reshape(signal.shape)
+        kept = (10 * trust / float(device.xp.median(trust[trust > 0]))).clip(0, 1)
+        kept[(signal - smooth) ** 2 * data.weights > 25] = 1  # unless it stands far above its noise
+        noise *= kept * kept
+        signal = (smooth + kept * (signal - smooth)).reshape(shape)
+        steps = model.grid.array(0.45 * (trust == 0)).reshape(signal.shape)
+        stencil = replace(model.grid, shape=signal.shape, boundary="reflect").laplacian()
+        for _ in range(_RELAXATIONS if steps.any() else 0):  # toward a thin plate across each gap
+            signal -= steps * stencil.apply(stencil.apply(signal))
+    return signal.reshape(shape), noise.reshape(shape)

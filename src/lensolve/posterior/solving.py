@@ -1,0 +1,197 @@
+"""From a setting to its result: estimate what is unknown, then find the mode."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from .._typing import Array
+from .._warnings import warn
+from ..model.model import Model
+from ..model.setting import Setting, no_progress
+from ..noise import Gaussian, NoiseLaw, estimate
+from ..noise.estimation.laws import widened
+from ..operators import Convolution
+from ..priors import Hierarchical, Penalty, Prior, Quadratic
+from ..solvers import ConvergenceWarning, Solution
+from .iterate import Iterate
+from .local_variances import infer_variances
+from .mode import LEAST_LIMIT, find_mode, penalty_of, starting_point
+from .parameters import Fit, fit_parameters
+from .posterior import Posterior, in_double
+from .result import Result
+
+_FEW = 10_000  # unknowns, below which float32 saves no time
+_MISFIT = 4.0  # the typical squared residual from which an inferred law is too narrow
+_WIDENINGS = 2
+_ROUGH_RTOL = 1e-3  # the default, unless all is Gaussian
+_LOUDEST = 1e9  # the square of the signal-to-noise ratio that float32 can carry
+
+
+def solve(
+    setting: Setting,
+    noise: NoiseLaw | None,
+    prior: Prior | None,
+    sharpness: float = 0.0,
+    rtol: float | None = None,
+    rng: Any = None,
+    progress: bool = False,
+    law: NoiseLaw | None = None,
+) -> Result:
+    """`law` is the `first_law`, if the caller has it already."""
+    check_options(sharpness, rtol)
+    seeds = np.random.default_rng(0 if rng is None else rng).integers(2**62, size=2).tolist()
+    setting, law = setting.noting(noise, prior), law or first_law(setting, noise)
+    with _progress(progress) as tick:
+        watched = replace(setting, tick=tick)
+        iterate, fit, penalty, widening = _start(watched, noise, prior, law, sharpness)
+        local = isinstance(prior, Hierarchical)
+        gaussian = iterate.model.quadratic and isinstance(penalty, Quadratic) and not local
+        rtol = rtol or (1e-4 if gaussian else _ROUGH_RTOL)
+        iterate, penalty, converged = _finish(watched, fit, iterate, penalty, rtol)
+    if not converged:
+        warn(
+            f"the solve did not reach rtol={rtol:g} in {iterate.iterations} iterations; "
+            "a stronger prior or a larger rtol would help",
+            ConvergenceWarning,
+        )
+    model = replace(iterate.model, tick=no_progress)
+    posterior = Posterior(model, penalty, iterate.x, gaussian, seeds[0])
+    setting, converged = replace(setting, widening=widening), converged and fit.settled
+    return Result(setting, posterior, fit.law, fit.prior, converged, iterate.iterations, seeds[1])
+
+
+def check_options(sharpness: float, rtol: float | None) -> None:
+    if rtol is not None and not 0 < rtol < 1:
+        raise ValueError(f"rtol must lie between 0 and 1, not {rtol!r}")
+    if not abs(sharpness) <= 10:
+        raise ValueError(f"sharpness must lie between -10 and 10, not {sharpness!r}")
+
+
+def first_law(setting: Setting, noise: NoiseLaw | None) -> NoiseLaw:
+    """The law, with whatever is unknown read off the data's fine detail."""
+    data, source = setting.data, setting.source
+    if not isinstance(source, Convolution):
+        return estimate(noise, data.values, data.measured)
+    values, measured = (a.reshape(source.range_shape) for a in (data.values, data.measured))
+    return estimate(
+        noise,
+        values,
+        measured,
+        setting.device.to_host(source.weights),
+        maps=values.shape == data.values.shape,
+    )
+
+
+def calibrate(
+    setting: Setting,
+    noise: NoiseLaw | None,
+    prior: Prior | None,
+    law: NoiseLaw | None = None,
+    others: Sequence[Model] = (),
+) -> tuple[Model, NoiseLaw, Prior | None, Array]:
+    """The model, the law and the prior with nothing left unknown, and a scene to start from.
+
+    The parameters are pooled with those of any `others`, frames of the same shape and blur.
+    """
+    start, fit = _calibrate(setting, noise, prior, law, others)
+    return start.model, fit.law, fit.prior, start.x
+
+
+def _calibrate(
+    setting: Setting,
+    noise: NoiseLaw | None,
+    prior: Prior | None,
+    law: NoiseLaw | None,
+    others: Sequence[Model] = (),
+) -> tuple[Iterate, Fit]:
+    law = law or first_law(setting, noise)
+    if noise is None:
+        noise = Gaussian() if isinstance(law, Gaussian) and not np.ndim(law.sigma) else law
+    model = _model(setting, law, prior)
+    start = Iterate(model, starting_point(model))
+    fit = fit_parameters(setting, start, noise, law, prior, others)
+    if not fit.settled:
+        warn(
+            "the estimates of the noise and the prior's scale did not settle; give one of them",
+            ConvergenceWarning,
+        )
+    if fit.law is not law:
+        model = _model(setting, fit.law, prior)
+        start = Iterate(model, start.x.astype(model.grid.dtype, copy=False))
+    return start, fit
+
+
+def _start(
+    setting: Setting, noise: NoiseLaw | None, prior: Prior | None, law: NoiseLaw, sharpness: float
+) -> tuple[Iterate, Fit, Penalty, float]:
+    """Fit the parameters and any local variances; again, if inferred noise proves too narrow.
+
+    The last value is the factor by which the noise was widened.
+    """
+    spent, widening = 0, 1.0
+    for attempt in range(_WIDENINGS + 1):
+        iterate, fit = _calibrate(setting, noise, prior, law)
+        if fit.prior is not None and sharpness:
+            fit = fit._replace(prior=fit.prior.with_scale(fit.prior.scale * 2.0**sharpness))
+        penalty = _prepare(iterate, fit.prior)
+        spent += iterate.iterations
+        if noise is not None or not iterate.iterations or attempt == _WIDENINGS:
+            break
+        if (excess := iterate.data.excess_variance()) < _MISFIT:
+            break
+        # What the model cannot fit is noise as far as it goes, such as an error in the PSF.
+        law, widening = widened(fit.law, excess), widening * excess**0.5
+    iterate.iterations = spent
+    return iterate, fit, penalty, widening
+
+
+def _prepare(iterate: Iterate, prior: Prior | None) -> Penalty:
+    """The penalty to minimise with. The `iterate` is brought to a good start for that."""
+    if isinstance(prior, Hierarchical):
+        return infer_variances(iterate, prior)
+    model, penalty = iterate.model, penalty_of(prior, iterate.model)
+    if model.lens is None and not (model.quadratic and isinstance(penalty, Quadratic)):
+        iterate.move(Solution(starting_point(model, penalty), False, 0))
+    return penalty
+
+
+def _finish(
+    setting: Setting, fit: Fit, iterate: Iterate, penalty: Penalty, rtol: float
+) -> tuple[Iterate, Penalty, bool]:
+    """Find the mode, going on in float64 if float32 stalls or is too rough for float64 data."""
+    if iterate.x.dtype == np.float32:
+        if setting.data.dtype == np.float32 or rtol >= _ROUGH_RTOL:
+            before, converged = iterate.iterations, find_mode(iterate, penalty, rtol)
+            if converged or iterate.iterations - before >= LEAST_LIMIT:
+                return iterate, penalty, converged
+        model, penalty = in_double(setting, fit.law, fit.prior, penalty)
+        iterate = Iterate(model, iterate.x.astype(float), iterate.iterations)
+    return iterate, penalty, find_mode(iterate, penalty, rtol)
+
+
+def _model(setting: Setting, law: NoiseLaw, prior: Prior | None) -> Model:
+    """In float32 where that is both faster and precise enough.
+
+    float64 data qualify only under a `Hierarchical` prior, whose own error dwarfs the rounding.
+    """
+    blurred = isinstance(setting.source, Convolution) and np.prod(setting.shape) > _FEW
+    if blurred and (setting.data.dtype == np.float32 or isinstance(prior, Hierarchical)):
+        with np.errstate(over="ignore", invalid="ignore"):
+            model = setting.model(law, np.float32)
+            if 1e-20 < float(model.likelihood.weights(model.likelihood.signal()).max()) < _LOUDEST:
+                return model
+    return setting.model(law, np.float64)
+
+
+@contextmanager
+def _progress(shown: bool) -> Iterator[Callable[[], object]]:
+    if not shown:
+        yield no_progress
+        return
+    from tqdm import tqdm
+
+    with tqdm(desc="Solving", unit=" steps", leave=False, delay=0.5) as bar:
+        yield bar.update

@@ -1,0 +1,1 @@
+"""Each unknown's posterior variance and marginal distribution."""

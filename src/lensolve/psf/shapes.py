@@ -1,0 +1,107 @@
+"""PSFs that have a formula."""
+
+from collections.abc import Callable, Sequence, Sized
+from typing import TypeAlias
+
+import numpy as np
+from scipy.special import j1
+
+from .._typing import Array, Shape
+
+Width: TypeAlias = float | Sequence[float]
+Size: TypeAlias = int | Sequence[int] | None
+
+_FIRST_DARK_RING = 3.8317059702075125  # the first zero of J1
+_MOST_SAMPLES = 2**28
+
+
+def gaussian(sigma: Width, shape: Size = None, *, ndim: int = 2) -> Array:
+    """``exp(-r² / (2 sigma²))`` at the pixel centres, out to four deviations."""
+    widths, shape = _layout("sigma", sigma, shape, ndim, reach=4)
+    return _radial(lambda r: np.exp(-(r**2) / 2), widths, shape)
+
+
+def moffat(fwhm: Width, beta: float = 2.5, shape: Size = None, *, ndim: int = 2) -> Array:
+    """``(1 + r² / alpha²)^-beta``, the profile of seeing, by its full width at half maximum."""
+    if not 0 < beta < np.inf:
+        raise ValueError(f"beta must be positive and finite, not {beta!r}")
+    widths, shape = _layout("fwhm", fwhm, shape, ndim, reach=4)
+    steepness = 4 * (2 ** (1 / beta) - 1)
+    return _radial(lambda r: (1 + steepness * r**2) ** -beta, widths, shape)
+
+
+def airy(radius: Width, shape: Size = None, *, ndim: int = 2) -> Array:
+    """``(2 J1(v) / v)²``, a circular aperture's pattern, whose first dark ring has `radius`.
+
+    On one axis it is the pattern of a slit, ``sinc²``.
+    """
+    widths, shape = _layout("radius", radius, shape, ndim, reach=6)
+    if len(shape) > 2:
+        raise ValueError("an Airy pattern has one or two axes; for a volume, use gaussian")
+
+    def aperture(r: Array) -> Array:
+        v = np.maximum(_FIRST_DARK_RING * r, 1e-10)
+        return (2 * j1(v) / v) ** 2
+
+    return _radial(aperture if len(shape) == 2 else lambda r: np.sinc(r) ** 2, widths, shape)
+
+
+def disk(radius: Width, shape: Size = None, *, ndim: int = 2) -> Array:
+    """Defocus: each pixel weighs the share of it that lies within `radius` of the centre."""
+    widths, shape = _layout("radius", radius, shape, ndim, reach=1, slack=0.5)
+    fine = 32 if len(shape) < 3 else 8
+    # Exact along the last axis, and sampled finely along the others.
+    total = np.zeros(shape)
+    *across, along = np.meshgrid(*map(_offsets, shape), indexing="ij", sparse=True)
+    for part in np.ndindex(*[fine] * len(across)):
+        steps = (np.array(part) + 0.5) / fine - 0.5
+        steps = steps * np.minimum(2 * widths[:-1], 1)
+        square = sum(((x + s) / w) ** 2 for x, s, w in zip(across, steps, widths, strict=False))
+        chord = widths[-1] * np.sqrt(np.maximum(1 - square, 0))
+        total += np.maximum(np.minimum(along + 0.5, chord) - np.maximum(along - 0.5, -chord), 0)
+    return total / total.sum()
+
+
+def motion(length: float, angle: float = 0.0, shape: Size = None) -> Array:
+    """A straight, even streak of `length` pixels on two axes.
+
+    `angle` is in degrees, from the direction of rising column towards that of rising row.
+    """
+    if np.ndim(length) or not np.isfinite(angle):
+        raise ValueError("motion takes one length and one finite angle")
+    _layout("length", length, shape, 2, reach=0.5)
+    direction = np.array([np.sin(np.radians(angle)), np.cos(np.radians(angle))])
+    _, shape = _layout("length", np.abs(direction) * length + 1e-9, shape, 2, 0.5, slack=0.501)
+    count = 64 * int(np.ceil(length))
+    path = np.outer(((np.arange(count) + 0.5) / count - 0.5) * length, direction)
+    edges = [np.arange(size + 1) - size // 2 - 0.5 for size in shape]
+    dwell, _ = np.histogramdd(path, edges)
+    return dwell / dwell.sum()
+
+
+def _layout(
+    name: str, width: Width, shape: Size, ndim: int, reach: float, slack: float = 0.0
+) -> tuple[Array, Shape]:
+    """A width for each axis, and the shape: as given, or `reach` widths each way."""
+    widths = np.asarray(width, dtype=float)
+    if widths.ndim > 1 or not widths.size or not np.all(np.isfinite(widths) & (widths > 0)):
+        raise ValueError(f"{name} must be positive and finite, or one such per axis, not {width!r}")
+    if not widths.ndim:
+        widths = np.full(len(shape) if isinstance(shape, Sized) else ndim, widths)
+    sizes = np.asarray(2 * np.ceil(reach * widths - slack) + 1 if shape is None else shape, float)
+    if sizes.shape not in ((), widths.shape) or not np.all((sizes >= 1) & (sizes % 1 == 0)):
+        raise ValueError(f"shape must be {widths.size} positive whole numbers, not {shape!r}")
+    sizes = np.broadcast_to(sizes, widths.shape)
+    if sizes.prod() > _MOST_SAMPLES:
+        raise ValueError(f"this PSF would have {sizes.prod():.2g} samples; is {name} in pixels?")
+    return widths, tuple(int(size) for size in sizes)
+
+
+def _offsets(size: int) -> Array:
+    return np.arange(size) - size // 2
+
+
+def _radial(profile: Callable[[Array], Array], widths: Array, shape: Shape) -> Array:
+    grids = np.meshgrid(*map(_offsets, shape), indexing="ij", sparse=True)
+    values = profile(np.sqrt(sum((x / w) ** 2 for x, w in zip(grids, widths, strict=True))))
+    return values / values.sum()

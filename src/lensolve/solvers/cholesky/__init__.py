@@ -1,0 +1,1 @@
+"""Exact factors of normal matrices that are banded or small."""
