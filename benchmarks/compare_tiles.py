@@ -42,7 +42,7 @@ def table(quick):
         tiled, many = timed(ls.deconvolve, image, PSF, prior=prior, workers=1, memory=memory)
         gap = abs(tiled.estimate - whole.estimate).max() / whole.estimate.max()
         times = duration(one), duration(many), f"{many / one:.2f}×"
-        yield f"{size}²", name, len(tiled.pieces), *times, f"{gap:.2%}"
+        yield f"{size}²", name, len(tiled.solved.parts), *times, f"{gap:.2%}"
 
     irf, mean = decays(10_000 if quick else 50_000, 256, 15)
     counts = Poisson().simulate(mean, 0)

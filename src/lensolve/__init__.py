@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from . import priors as priors
     from . import psf as psf
     from . import solvers as solvers
+    from ._errors import DataError as DataError
     from .api import deconvolve as deconvolve
     from .model.forward import Nonlinear as Nonlinear
     from .operators import Convolution as Convolution
@@ -28,6 +29,7 @@ __version__ = Path(__file__).with_name("VERSION").read_text().strip()
 _MODULES = ("examples", "noise", "priors", "psf", "solvers")
 _HOMES = {
     "Convolution": "operators",
+    "DataError": "_errors",
     "Laplacian": "operators",
     "Nonlinear": "model.forward",
     "Problem": "posterior",

@@ -1,10 +1,16 @@
-"""Checks on the arrays that a user passes."""
+"""The arrays that a user passes and is given: their types and checks."""
 
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, TypeAlias
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ._typing import Array
+
+#: An array of a result, in float32 or float64.
+Floats: TypeAlias = NDArray[np.floating[Any]]
+Seed: TypeAlias = int | Sequence[int] | np.random.SeedSequence | np.random.Generator | None
 
 
 def as_real(given: Any, name: str, least_axes: int = 1) -> Array:

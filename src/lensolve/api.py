@@ -1,42 +1,51 @@
 """`deconvolve`, and the choice between one frame, a batch and tiles."""
 
+from collections.abc import Sequence
 from inspect import signature
-from typing import Any
+from typing import Any, Literal
 
-from .batches.batch import solve_batch
-from .batches.frames import Frames
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from ._arrays import Seed
+from ._errors import DataError
+from ._warnings import warn
+from .batches.batch import Batch
 from .batches.inspection import Inspection
 from .batches.memory import fits_whole
-from .batches.tiled import solve_tiles
-from .batches.tiling import Tiling
-from .deconvolution.frame import solve_frame
+from .batches.tiles.tiled import solve_in_tiles
+from .batches.tiles.tiling import Tiling
+from .deconvolution.defaults import solve_frame
 from .deconvolution.request import Request
 from .noise import NoiseLaw
+from .posterior import Result
 from .priors import Prior
+from .solvers import ConvergenceWarning
 
 
 def deconvolve(
-    data: Any,
-    psf: Any,
+    data: ArrayLike,
+    psf: ArrayLike,
     *,
-    noise: NoiseLaw | None = None,
-    prior: Prior | None = None,
+    noise: NoiseLaw | Sequence[NoiseLaw] | NDArray[np.object_] | None = None,
+    prior: Prior | Sequence[Prior] | NDArray[np.object_] | None = None,
+    sources: Literal["auto", False] | ArrayLike = "auto",
     boundary: str = "open",
-    origin: Any = None,
-    bounds: Any = "auto",
-    background: Any = 0.0,
-    exposure: Any = 1.0,
-    mask: Any = None,
-    saturation: Any = None,
-    axes: Any = None,
+    origin: str | int | Sequence[int] | None = None,
+    bounds: Literal["auto"] | tuple[ArrayLike | None, ArrayLike | None] | None = "auto",
+    background: ArrayLike = 0.0,
+    exposure: ArrayLike = 1.0,
+    mask: ArrayLike | None = None,
+    saturation: ArrayLike | None = None,
+    axes: int | Sequence[int] | None = None,
     pool: bool | None = None,
     memory: float | str | None = None,
     sharpness: float = 0.0,
     rtol: float | None = None,
     workers: int | None = None,
     progress: bool = False,
-    rng: Any = None,
-) -> Any:
+    rng: Seed = None,
+) -> Result:
     """The scene x behind ``data ~ noise(exposure * (psf convolved with x) + background)``.
 
     The PSF is scaled to sum to one, so x keeps the data's units and flux. A Dask or Zarr array
@@ -44,9 +53,14 @@ def deconvolve(
 
     Parameters
     ----------
+    data, psf
+        Arrays with one to three blurred axes.
     noise, prior
         From `lensolve.noise` and `lensolve.priors`; a parameter that is None is estimated. By
         default the law is inferred from the values, and the prior is `Hierarchical`.
+    sources
+        "auto" looks for point sources under the default prior's family, and False for none. An
+        ``(n, d)`` array gives their starting positions, as indices, which hold for every frame.
     boundary
         "open" (the scene runs on past the frame), "zero", "periodic" or "reflect".
     origin
@@ -65,7 +79,7 @@ def deconvolve(
         The blurred axes; the others index independent frames. The PSF may have one entry for each.
     pool
         Whether the frames share one estimate of the unknown parameters. By default each has its
-        own, except that among 64 or more small frames, those that are alike share one.
+        own, as if it were solved alone.
     memory
         What the solve may use, in bytes or as in "2 GB"; by default what is free. A frame that
         needs more is solved in overlapping tiles.
@@ -75,24 +89,50 @@ def deconvolve(
         The relative error allowed in x; by default 1e-4 if all is Gaussian, else 1e-3.
     workers, progress, rng
         Threads (by default all that are allowed), a progress bar, and the seed of any draws.
+
+    Returns
+    -------
+    Result
+        The estimate, with its errors and all that was assumed.
+
+    Raises
+    ------
+    DataError
+        If the data cannot be solved. In a batch such a frame is NaN, unless all of them fail.
+
+    Examples
+    --------
+    >>> result = deconvolve(image, lensolve.psf.gaussian(2.0))
+    >>> result.estimate, result.std, result.sources
     """
     request = Request(**locals()).checked()
     if request.lazy:
-        from .batches.lazy import LazyResult  # Dask is an extra
+        from .batches.tiles.lazy import Lazy  # Dask is an extra
 
-        return LazyResult(Tiling(request), _solve_in_memory)
+        return Result(Lazy(Tiling(request.snapshot()), _solve_in_memory))
     return _solve_in_memory(request)
 
 
-def _solve_in_memory(request: Request) -> Any:
+def _solve_in_memory(request: Request) -> Result:
     if not fits_whole(request):
-        return solve_tiles(Tiling(request)).vetted()
-    if request.batch_axes:
-        return solve_batch(Frames(request)).vetted()
-    return solve_frame(request)
+        result = Result(solve_in_tiles(Tiling(request.snapshot())))
+    elif request.batch_axes:
+        result = Result(Batch(request.snapshot()))
+    else:
+        return Result(solve_frame(request))
+    if errors := result.errors:
+        index, error = next(iter(errors.items()))
+        if np.isnan(result.estimate).all():
+            raise DataError(error)
+        warn(
+            f"{len(errors)} of {result.status.size} frames could not be solved and are NaN; "
+            f"at {', '.join(map(str, index)) or 'a tile'}: {error}",
+            ConvergenceWarning,
+        )
+    return result
 
 
-def inspect(data: Any, psf: Any, **keywords: Any) -> Inspection:
+def inspect(data: ArrayLike, psf: ArrayLike, **keywords: Any) -> Inspection:
     """What `deconvolve` would assume, given the same arguments.
 
     Of a batch it tells of the first eight frames that can be solved; of a huge frame, of a patch.

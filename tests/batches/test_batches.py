@@ -41,7 +41,7 @@ def test_gaussian_records(decays, irf, boundary, bounds):
     data[-1] -= 30
     problem = {"noise": Gaussian(5.0), "prior": Smoothness(20.0), "bounds": bounds}
     batch = assert_as_alone(data, irf, tolerance=1e-4, boundary=boundary, **problem)
-    assert len(batch.pieces) == 1
+    assert len(batch.solved.parts) == 1
 
 
 @pytest.mark.parametrize("boundary", ["open", "zero", "periodic", "reflect"])
@@ -50,7 +50,7 @@ def test_poisson_records(decays, irf, boundary, peak, floor):
     data = Poisson().simulate(decays(9, peak=peak, floor=floor)[1], 0)
     prior = Smoothness(peak / 30)
     batch = assert_as_alone(data, irf, noise=Poisson(), prior=prior, boundary=boundary)
-    assert len(batch.pieces) == 1
+    assert len(batch.solved.parts) == 1
 
 
 def test_records_with_maps_and_masks(decays, irf):
@@ -103,7 +103,7 @@ def test_gaussian_stack(scene, psf, boundary, count, shape):
     }
     batch = ls.deconvolve(data, psf, axes=(1, 2), **problem)
     alone = ls.deconvolve(data[3], psf, rtol=1e-6, **problem)
-    assert len(batch.pieces) == 1
+    assert len(batch.solved.parts) == 1
     assert error(batch.estimate[3], alone.estimate) < 1e-4
     assert error(batch.fitted[3], alone.fitted) < 1e-4
     assert error(batch.std[3], alone.std) < 0.03 * 2**0.5  # each is within 3% of the truth
@@ -135,18 +135,21 @@ def test_one_psf_for_each_frame(decays, irf):
 
 
 @pytest.mark.parametrize("prior", [None, Smoothness()])
-@pytest.mark.parametrize("count", [6, 80])
-def test_bad_frames_spoil_no_other(decays, irf, prior, count):
+@pytest.mark.parametrize(("count", "pool"), [(6, None), (16, True)])
+def test_bad_frames_spoil_no_other(decays, irf, prior, count, pool):
     truth, mean = decays(count)
     data = Poisson().simulate(mean, 0)
     data[1], data[2, 7], data[3], data[4] = np.nan, np.inf, 0, 7
     with pytest.warns(ConvergenceWarning, match=f"2 of {count} frames"):
-        batch = ls.deconvolve(data, irf, axes=1, prior=prior)
+        batch = ls.deconvolve(data, irf, axes=1, prior=prior, pool=pool)
     assert batch.status[:5].tolist() == ["converged", "failed", "failed", "converged", "converged"]
     assert "infinite" in batch.errors[2,]
     assert not batch.converged
     assert np.isnan([batch.estimate[1:3], batch.std[1:3]]).all()
-    np.testing.assert_allclose(batch.estimate[3:5], data[3:5], atol=1e-3)
+    if pool:  # under the parameters of far brighter frames
+        assert (abs(batch.estimate - data)[3:5] < batch.std[3:5]).all()
+    else:
+        np.testing.assert_allclose(batch.estimate[3:5], data[3:5], atol=1e-3)
     alone = ls.deconvolve(data[5], irf, prior=prior).estimate
     assert error(batch.estimate[5], truth[5]) < 1.3 * error(alone, truth[5])
     assert np.isnan(batch.sum().value)
@@ -154,18 +157,55 @@ def test_bad_frames_spoil_no_other(decays, irf, prior, count):
 
 
 @pytest.mark.parametrize("prior", [None, Smoothness()])
-def test_a_crowd_pools_only_like_frames(decays, irf, prior):
-    truth, mean = decays(120)
-    brightness = np.resize([0.1, 1, 300], (120, 1))
-    data = Poisson().simulate(mean * brightness, 0)
-    batch = ls.deconvolve(data, irf, axes=1, prior=prior)
-    assert batch.converged
-    assert len(batch.pieces) < 40
-    for kind in range(3):
-        some = slice(kind, 12, 3)
-        alone = ls.deconvolve(data[some], irf, axes=1, prior=prior).estimate
-        exact = (truth * brightness)[some]
-        assert error(batch.estimate[some], exact) < 1.15 * error(alone, exact)
+def test_a_frame_is_the_same_in_a_batch_of_any_size(decays, irf, prior):
+    data = Poisson().simulate(decays(66, size=32)[1], 0)
+    many, few = (ls.deconvolve(d, irf, axes=1, prior=prior).estimate for d in (data, data[:2]))
+    np.testing.assert_array_equal(many[:2], few)
+    np.testing.assert_array_equal(many[-1], ls.deconvolve(data[-1], irf, prior=prior).estimate)
+
+
+def test_pooled_records_are_laid_end_to_end(decays, irf):
+    truth, mean = decays(8)
+    data = Poisson().simulate(mean, 0)
+    pooled, alone = (ls.deconvolve(data, irf, axes=1, pool=pool) for pool in (True, None))
+    assert (len(pooled.solved.parts), len(alone.solved.parts)) == (1, 8)
+    assert error(pooled.estimate, truth) < 1.15 * error(alone.estimate, truth)
+
+
+def test_only_faults_of_the_data_fail_a_frame(decays, irf):
+    class Broken(Gaussian):
+        def check(self, data):
+            if data.max() > 1e4:
+                raise ValueError("a bug")
+
+    data = Gaussian(5.0).simulate(decays(2)[1] * [[1], [100]], 0)
+    with pytest.raises(ValueError, match="a bug"):
+        ls.deconvolve(data, irf, axes=1, noise=Broken(5.0))
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "message"),
+    [
+        ("data", np.nan, "masked"),
+        ("data", np.inf, "infinite"),
+        ("data", -3, "negative"),
+        ("psf", 0, "PSF is all zero"),
+        ("psf", np.nan, "PSF has 11 NaN"),
+        ("exposure", 0, "exposure must be"),
+        ("background", np.nan, "background must be"),
+        ("saturation", -1, "saturation must"),
+    ],
+)
+def test_a_fault_of_the_data_has_its_own_exception(decays, irf, name, value, message):
+    given = {"data": Poisson().simulate(decays(2, size=40)[1], 0), "psf": np.stack([irf, irf])}
+    for key, level in (("exposure", 1.0), ("background", 0.0), ("saturation", 1e9)):
+        given[key] = np.full((2, 40), level)
+    given[name][1] = value
+    with pytest.raises(ls.DataError, match=message):
+        ls.deconvolve(**{key: array[1] for key, array in given.items()}, noise=Poisson())
+    with pytest.warns(ConvergenceWarning, match=message):
+        batch = ls.deconvolve(**given, noise=Poisson(), axes=1)
+    assert batch.status.tolist() == ["converged", "failed"]
 
 
 def test_pooling_can_be_chosen(decays, irf):
@@ -212,7 +252,7 @@ def test_threads_change_nothing(decays, irf):
     np.testing.assert_array_equal(ls.deconvolve(data[3:50], irf, **problem).estimate, one[3:50])
 
 
-def test_a_result_holds_little_but_its_estimate(decays, irf):
+def test_a_result_holds_little_but_its_data_and_estimate(decays, irf):
     data = Gaussian(1.0).simulate(decays(20_000)[1], 0)
     tracemalloc.start()
     batch = ls.deconvolve(
@@ -220,7 +260,7 @@ def test_a_result_holds_little_but_its_estimate(decays, irf):
     )
     held = tracemalloc.get_traced_memory()[0]
     tracemalloc.stop()
-    assert held < 1.3 * batch.estimate.nbytes
+    assert held - data.nbytes < 1.3 * batch.estimate.nbytes
 
 
 def test_saved_channels_keep_their_ratio(scene, psf, tmp_path):
@@ -241,6 +281,10 @@ def test_saved_channels_keep_their_ratio(scene, psf, tmp_path):
         ({"axes": (1, 1)}, "axes must be"),
         ({"axes": ()}, "axes must be"),
         ({"pool": "yes"}, "pool must be"),
+        ({"sources": True}, "sources must be"),
+        ({"sources": "all"}, "sources must be"),
+        ({"sources": [[1, 2]]}, r"shape \(n, 1\)"),
+        ({"sources": [np.nan]}, "finite positions"),
         ({"memory": "lots"}, "memory must be"),
         ({"boundary": "wrap"}, "boundary must be"),
         ({"rtol": 2}, "rtol must"),

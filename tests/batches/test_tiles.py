@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import lensolve as ls
-from lensolve.batches import lazy
+from lensolve.batches.tiles import lazy
 from lensolve.deconvolution import inspect
 from lensolve.io import load_result
 from lensolve.noise import Gaussian, Poisson
@@ -38,7 +38,7 @@ def test_tiles_agree_with_the_whole(scene, psf, boundary):
     mask = np.random.default_rng(0).random(data.shape) < 0.02
     problem = {"prior": Smoothness(), "boundary": boundary, "mask": mask, "background": 2}
     tiled = ls.deconvolve(data, psf, memory="5.5MB", **problem)
-    assert len(tiled.pieces) >= 4
+    assert len(tiled.solved.parts) >= 4
     assert tiled.converged
     assert isinstance(tiled.noise, Poisson)
     assert gap(tiled.estimate, ls.deconvolve(data, psf, **problem).estimate) < 0.005
@@ -48,7 +48,7 @@ def test_tiles_agree_with_the_whole(scene, psf, boundary):
 def bare(scene, psf):
     data = np.float32(Poisson().simulate(scene((100, 520))[1], 0))
     tiled = ls.deconvolve(data, psf, memory="13MB")
-    assert len(tiled.pieces) == 2
+    assert len(tiled.solved.parts) == 2
     return tiled.estimate, ls.deconvolve(data, psf).estimate
 
 
@@ -61,7 +61,7 @@ def test_error_bars_tile(strip, psf):
     tiled = ls.deconvolve(data, psf, memory="3MB", **GIVEN)
     assert np.sqrt(np.mean((tiled.std / whole.std - 1) ** 2)) < 0.03
     assert gap(tiled.fitted, whole.fitted) < 0.005
-    seam = tiled.pieces[1].where[1].start
+    seam = tiled.solved.parts[1].where[1].start
     region = np.zeros(data.shape, bool)
     region[8:16, seam - 2 : seam + 2] = True
     assert tiled.sum(region) == pytest.approx(whole.sum(region), rel=0.01)
@@ -88,9 +88,17 @@ def test_what_cannot_fit_is_refused(psf):
 def test_frames_of_a_batch_are_tiled_under_their_own_priors(strip, psf):
     data = np.stack([strip[0], 100 * strip[0]])
     tiled = ls.deconvolve(data, psf, axes=(1, 2), prior=Smoothness(), memory="4MB")
-    assert len(tiled.pieces) > 2
+    assert len(tiled.solved.parts) > 2
     assert gap(tiled.estimate[1], 100 * tiled.estimate[0]) < 0.001
     assert tiled.prior[1].scale == pytest.approx(100 * tiled.prior[0].scale, rel=0.01)
+
+
+def test_a_tiled_frame_keeps_its_bound_beside_one_that_goes_negative(strip, psf):
+    dark = Gaussian(4.0).simulate(np.zeros(strip[0].shape), 1).astype(np.float32)
+    problem = GIVEN | {"bounds": "auto", "axes": (1, 2), "memory": "3MB"}
+    lowest = ls.deconvolve(np.stack([dark, dark - 50]), psf, **problem).estimate.min(axis=(1, 2))
+    assert lowest[0] == 0
+    assert lowest[1] < -50
 
 
 def test_a_tile_without_data_is_reported(strip, psf):
@@ -135,17 +143,17 @@ def test_a_lazy_batch(decays, irf, tmp_path):
 def test_a_save_that_was_cut_short_is_taken_up(strip, psf, tmp_path, monkeypatch):
     solve, solved, path = lazy.solve_tile, [], tmp_path / "out.zarr"
 
-    def failing(request):
+    def failing(request, keep):
         if len(solved) == limit:
             raise KeyboardInterrupt
         solved.append(request)
-        return solve(request)
+        return solve(request, keep)
 
     def save(data):
         result = ls.deconvolve(da.from_array(data, (24, 100)), psf, **GIVEN)
         with dask.config.set(scheduler="synchronous"):
             result.save(path, overwrite=True)
-        return len(result.pieces)
+        return len(result.solved.parts)
 
     monkeypatch.setattr(lazy, "solve_tile", failing)
     limit = 2

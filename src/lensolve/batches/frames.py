@@ -1,5 +1,6 @@
 """A request seen as a numbered list of frames."""
 
+import copy
 from dataclasses import replace
 from functools import cached_property
 from math import prod
@@ -8,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from .._typing import Array
-from ..deconvolution.frame import Optics, solve_frame
+from ..deconvolution.defaults import Optics, solve_frame
 from ..deconvolution.request import Request
-from ..posterior import Result
+from ..posterior.solved_frame import SolvedFrame
 
 
 class Frames:
@@ -19,12 +20,12 @@ class Frames:
         self.count, self.size = prod(self.shape), prod(request.frame_shape)
         #: The transposition that puts the frames' axes first.
         self.order = request.batch_axes + request.axes
-        self.entropy = int(np.random.default_rng(request.rng or 0).integers(2**62))
+        self.entropy = int(request.generator().integers(2**62))
 
     def changed(self, **changes: Any) -> "Frames":
         """The same frames under another noise law or prior, still sharing their set-up."""
-        other = Frames(replace(self.request, **changes))
-        other.entropy, vars(other)["optics"] = self.entropy, self.optics
+        other = copy.copy(self)
+        other.request, vars(other)["optics"] = replace(self.request, **changes), self.optics
         return other
 
     @cached_property
@@ -50,7 +51,7 @@ class Frames:
         axes = tuple(range(1, 1 + len(self.request.axes)))
         return self._cut(self.where(numbers), axes=axes)
 
-    def solve(self, number: int) -> Result:
+    def solve(self, number: int) -> SolvedFrame:
         return solve_frame(self.frame(number), self.optics)
 
     def _cut(self, where: tuple[Any, ...], **changes: Any) -> Request:

@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from ..deconvolution.frame import describe_frame
+from .._errors import DataError
+from ..deconvolution.defaults import describe_frame
 from ..deconvolution.request import Request
-from ..posterior.summary import summarise
+from ..posterior.summary import DETAILED, summarise
 from .frames import Frames
-from .grouping import groups
 from .memory import fits_whole
-from .settling import sample_patches
-from .summary import DETAILED, summarise_plans
+from .pooling import groups
+from .tiles.parameters import sample_patches
 
 
 class Inspection:
@@ -24,12 +24,12 @@ class Inspection:
             try:
                 index = list(map(int, frames.where(number)))
                 found.append(describe_frame(frame) | {"frame": index})
-            except ValueError as refusal:
+            except DataError as refusal:
                 refusals[str(refusal)] += 1
             if len(found) == DETAILED:
                 break
         if not found:
-            raise ValueError(next(iter(refusals)))
+            raise DataError(next(iter(refusals)))
         self._record = {key: value for key, value in found[0].items() if key != "frame"}
         if request.batch_axes:
             self._record["batch"] = request.layout() | {"errors": dict(refusals), "first": found}
@@ -39,7 +39,7 @@ class Inspection:
         return dict(self._record)
 
     def summary(self) -> str:
-        return (summarise_plans if "batch" in self._record else summarise)(self._record)
+        return summarise(self._record)
 
 
 def _as_solved(frames: Frames) -> Iterator[Request]:

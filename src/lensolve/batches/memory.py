@@ -29,17 +29,22 @@ def budget(request: Request) -> float:
     return free_memory() - request.data.size * request.dtype.itemsize
 
 
+def retained(request: Request, shape: Shape) -> float:
+    """The bytes that a solved frame of this shape holds, once its workspace is freed."""
+    return workspace(request, shape) / 4 + 30_000
+
+
 def fits_whole(request: Request) -> bool:
     """Whether frames can be solved without tiles. Raises if even the estimate cannot be held."""
     size = request.data.size * request.dtype.itemsize
     needed = workspace(request, request.frame_shape)
     if request.memory is None and size + needed < 2**26:
         return True  # too small to be worth asking the system
-    if size > (free := free_memory()):
+    if size + request.data.size * request.data.dtype.itemsize > (free := free_memory()):
         raise MemoryError(
             f"the estimate of shape {request.data.shape} takes {in_words(size)}, but only "
-            f"{in_words(free)} is free. Give the data as a Dask or Zarr array and save the "
-            "result to a .zarr store, which goes tile by tile"
+            f"{in_words(free)} is free for it and a copy of the data. Give the data as a Dask or "
+            "Zarr array and save the result to a .zarr store, which goes tile by tile"
         )
     return needed <= budget(request)
 

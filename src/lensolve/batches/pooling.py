@@ -1,22 +1,50 @@
-"""One noise law and one prior for several frames, and which frames may share them."""
+"""One noise law and one prior for several frames."""
 
+from collections import defaultdict
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
+from .._errors import DataError
 from .._typing import Array
-from ..deconvolution.frame import Optics, setting_of
-from ..deconvolution.request import Request, with_parameters
+from ..deconvolution.defaults import Optics, setting_of
+from ..deconvolution.request import with_parameters
 from ..model.model import Model
 from ..model.setting import Setting
 from ..noise import estimate
 from ..posterior.solving import calibrate
 from .frames import Frames
-from .screening import chunks, readings_of
 
 _MOST_FRAMES, _MOST_SAMPLES = 48, 2**20  # that a pooled estimate looks at
-#: Frames are alike within these ratios of their spread, their detail, their noise and exposure.
-_RATIOS = np.array([2.0, 2.0, 1.5, 2.0])
+
+
+def groups(frames: Frames) -> list[tuple[Frames, Array]]:
+    """Sets of frames, by number, that share a law and a prior: given, or pooled on request."""
+    request, everything = frames.request, np.arange(frames.count)
+    if own := {k: v for k, v in request.for_frames(...).items() if k in ("noise", "prior")}:
+        return _given_groups(frames, own)
+    if request.pool and frames.optics is None:
+        raise ValueError("frames with a PSF each cannot pool their spectra; leave pool out")
+    unknown = any(part is None or part.unknown for part in (request.noise, request.prior))
+    if request.pool and unknown and frames.count > 1:
+        with suppress(DataError):  # each frame will say what is wrong with it
+            changes, _ = pooled(frames, everything, request.noise, "pooled over the frames")
+            frames = frames.changed(**changes)
+    return [(frames, everything)]
+
+
+def _given_groups(frames: Frames, own: dict[str, Array]) -> list[tuple[Frames, Array]]:
+    """Frames that were given the very same law and prior go together, unless that has maps."""
+    alike = defaultdict(list)
+    for number, parts in enumerate(zip(*(parts.flat for parts in own.values()), strict=True)):
+        alike[tuple(map(id, parts))].append(number)
+    found = []
+    for numbers in alike.values():
+        group = frames.changed(**{name: parts.flat[numbers[0]] for name, parts in own.items()})
+        has_maps = group.request.arrays().keys() != frames.request.arrays().keys()
+        found.append((frames if has_maps else group, np.array(numbers)))
+    return found
 
 
 def pooled(frames: Frames, numbers: Array, asked: Any, how: str) -> tuple[dict[str, Any], Model]:
@@ -43,7 +71,7 @@ def pooled(frames: Frames, numbers: Array, asked: Any, how: str) -> tuple[dict[s
     for number, setting in settings.items():
         try:
             models[number] = setting.model(sample.frame(number).noise, np.float64)
-        except ValueError as error:  # readings that the law could not have given
+        except DataError as error:  # readings that the law could not have given
             refusal = error
     if not models:
         raise refusal
@@ -58,49 +86,14 @@ def pooled(frames: Frames, numbers: Array, asked: Any, how: str) -> tuple[dict[s
     return {"noise": _completed(asked, law), "prior": prior, "chosen": chosen}, model
 
 
-def like_frames(frames: Frames) -> list[Array]:
-    """The frames' numbers, in groups of similar brightness, detail and noise."""
-    parts = chunks(np.arange(frames.count), frames.size)
-    traits = np.concatenate([_traits(frames.stack(numbers)) for numbers in parts])
-    bins = np.full(traits.shape, np.inf)
-    if (usable := np.isfinite(traits).all(axis=1)).any():
-        logs = np.log(traits[usable] + 1e-300) / np.log(_RATIOS)
-        bins[usable] = np.rint(logs - np.median(logs, axis=0))
-    order = np.lexsort(bins.T)
-    return np.split(order, 1 + np.flatnonzero((bins[order[1:]] != bins[order[:-1]]).any(axis=1)))
-
-
-def _traits(stack: Request) -> Array:
-    """For each frame: its spread, its roughness over four samples and over one, its exposure."""
-    values, valid = readings_of(stack)
-    longest = 1 + np.argmax(values.shape[1:])
-    values = np.moveaxis(np.where(valid, values, np.nan).astype(float), longest, -1)
-    with np.errstate(all="ignore"):
-        level = _means(values)
-        spread = _means((values.T - level).T ** 2) ** 0.5
-        coarse, fine = (
-            values[..., 2 * k :] + values[..., : -2 * k] - 2 * values[..., k:-k] for k in (4, 1)
-        )
-        detail, noise = np.nan_to_num([_means(coarse**2) ** 0.5, _means(abs(fine))])
-        exposure = _means(np.broadcast_to(stack.exposure, stack.data.shape))
-    return np.transpose([spread + 1e-6 * abs(level), detail, noise, exposure])
-
-
-def _means(values: Array) -> Array:
-    axes, present = tuple(range(1, values.ndim)), ~np.isnan(values)
-    if present.all() and values.size:
-        return values.mean(axes)
-    return np.where(present, values, 0).sum(axes) / present.sum(axes)
-
-
-def _settings(frames: Frames, numbers: Array) -> tuple[dict[int, Setting], ValueError]:
+def _settings(frames: Frames, numbers: Array) -> tuple[dict[int, Setting], DataError]:
     """Of the frames that can be solved, with why the last of the others cannot."""
-    settings, refusal = {}, ValueError("there is no frame to estimate from")
+    settings, refusal = {}, DataError("there is no frame to estimate from")
     for number in numbers.tolist():
         frame = frames.frame(number)
         try:
             settings[number] = setting_of(frame, frames.optics or Optics.of(frame))
-        except ValueError as error:
+        except DataError as error:
             refusal = error
     return settings, refusal
 

@@ -181,16 +181,18 @@ def restore(task: Task) -> Outcome:
 
 def _save(task: Task, job: Job, result: Any) -> tuple[list[Path], dict[str, Any], str]:
     """Write the result, and return its files, its record and its summary."""
-    from ..batches.summary import summarise_parts  # loads SciPy, as the solve did
+    from ..posterior.summary import summarise  # loads SciPy, as the solve did
 
     with_std = task.settings["std"]
     if task.is_store and format_name(task.output) == "zarr":
         if task.report:
             raise ValueError("--report needs the whole result in memory; leave it out for Zarr")
-        files, record = result.store(task.output, task.overwrite, job.data, with_std, task.notes)
-        return files, record, summarise_parts(record)
+        files, record = result.solved.store(
+            task.output, task.overwrite, job.data, with_std, task.notes
+        )
+        return files, record, summarise(record)
     if task.is_store:
-        result = result.computed()
+        result = result.solved.computed()
     files = io.save_result(result, task.output, job.data, task.overwrite, with_std, task.notes)
     if task.report:
         save_report(result, task.report, job.data, task.overwrite, with_std)

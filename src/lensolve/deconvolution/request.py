@@ -14,6 +14,7 @@ from .._typing import Array, Shape
 from ..model.readings import result_dtype
 from ..noise import NoiseLaw
 from ..posterior.problem import check_parts
+from ..posterior.solving import check_options
 from ..priors import Hierarchical
 from ..psf.axes import check_all_axes_blurred
 
@@ -35,6 +36,7 @@ class Request:
     exposure: Any
     mask: Any
     saturation: Any
+    sources: Any
     axes: Any
     pool: bool | None
     memory: Any
@@ -47,7 +49,11 @@ class Request:
     chosen: dict[str, str] = field(default_factory=dict)
 
     def checked(self) -> "Request":
-        """With sorted axes, and every array on all the data's axes. No sample is looked at."""
+        """With sorted axes, and every array on all the data's axes. No sample is looked at.
+
+        The PSF and the other small arguments are copied; `snapshot` copies the rest.
+        """
+        check_options(self.sharpness, self.rtol)
         data = self.data if is_lazy(self.data) else as_real(self.data, "data")
         as_real(np.empty([min(n, 1) for n in data.shape], data.dtype), "data")
         if self.axes is None:
@@ -59,10 +65,23 @@ class Request:
         noise, prior = (request._each_frame(name) for name in ("noise", "prior"))
         for parts in np.broadcast(np.array(noise, object), np.array(prior, object)):
             check_parts(*parts)
-        request = replace(request, noise=noise, prior=prior, psf=request._checked_psf())
+        request = replace(
+            request, noise=noise, prior=prior, psf=request._checked_psf(),
+            sources=_checked_sources(self.sources, len(request.axes)),
+            bounds=copy.deepcopy(self.bounds), origin=copy.deepcopy(self.origin),
+        )  # fmt: skip
         arrays = request.arrays()
         spread = {name: request._spread(name, array) for name, array in arrays.items()}
         return request.with_arrays({k: v for k, v in spread.items() if v is not arrays[k]})
+
+    def snapshot(self) -> "Request":
+        """With its own copy of the data and the maps, for a result that reads them later."""
+        return self.cut(lambda array: array if is_lazy(array) else _compact_copy(array))
+
+    @property
+    def has_positions(self) -> bool:
+        """Whether the starting positions of sources are given."""
+        return isinstance(self.sources, np.ndarray)
 
     @property
     def lazy(self) -> bool:
@@ -95,6 +114,9 @@ class Request:
         """Of one frame's PSF."""
         return self.psf.shape[-len(self.axes) :]
 
+    def generator(self) -> np.random.Generator:
+        return np.random.default_rng(0 if self.rng is None else self.rng)
+
     def layout(self) -> dict[str, list[int]]:
         """How the data divide into frames, fit for JSON."""
         shapes = {"shape": self.data.shape, "axes": self.axes, "frames": self.batch_shape}
@@ -122,9 +144,9 @@ class Request:
         return self.with_arrays({k: select(v) for k, v in self.arrays().items()}, **changes)
 
     def for_frames(self, index: Any) -> dict[str, Any]:
-        """Those of the PSF, the noise and the prior that differ by frame, at an index of frames."""
-        parts = {"noise": self.noise, "prior": self.prior}
-        parts = {name: part for name, part in parts.items() if isinstance(part, np.ndarray)}
+        """The fields, other than maps, that differ by frame, at an index of frames."""
+        parts = {"noise": self.noise, "prior": self.prior, "sources": self.sources}
+        parts = {k: v for k, v in parts.items() if isinstance(v, np.ndarray) and v.dtype == object}
         if self.psf.ndim > len(self.axes):
             parts["psf"] = self.psf
         return {name: part[index] for name, part in parts.items()}
@@ -143,7 +165,7 @@ class Request:
         """One PSF for each frame has the frames' axes moved to the front."""
         psf, shape = as_real(self.psf, "the PSF"), self.data.shape
         if psf.ndim == len(self.axes):
-            return psf
+            return psf.copy()
         if psf.ndim == len(shape) and all(psf.shape[i] in (1, shape[i]) for i in self.batch_axes):
             psf = psf.transpose(self.batch_axes + self.axes)
             taps = psf.shape[-len(self.axes) :]
@@ -184,6 +206,29 @@ def with_parameters(law: Any, parameters: dict[str, Any]) -> Any:
         law = copy.copy(law)
         vars(law).update(parameters)
     return law
+
+
+def _compact_copy(array: Array) -> Array:
+    """A copy that stays broadcast along any axes on which `array` is."""
+    if all(array.strides) or np.ma.isMaskedArray(array):
+        return np.array(array, subok=np.ma.isMaskedArray(array))
+    distinct = array[tuple(slice(None if stride else 1) for stride in array.strides)]
+    return np.broadcast_to(distinct.copy(), array.shape)
+
+
+def _checked_sources(sources: Any, ndim: int) -> Any:
+    if sources is False or (isinstance(sources, str) and sources == "auto"):
+        return sources
+    positions = np.asarray(sources)
+    if positions.ndim == 1 and (ndim == 1 or not positions.size):
+        positions = positions.reshape(-1, ndim)
+    numbers = positions.dtype.kind in "iuf" and np.isfinite(positions).all()
+    if not numbers or positions.shape[1:] != (ndim,):
+        given = f"an array of shape {positions.shape}" if numbers else repr(sources)
+        raise ValueError(
+            f'sources must be "auto", False or finite positions of shape (n, {ndim}), not {given}'
+        )
+    return positions.astype(float)
 
 
 def _as_dask(array: Any) -> Any:

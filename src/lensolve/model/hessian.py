@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
+from .._errors import DataError
 from .._typing import Array
 from ..operators import Convolution, Identity, Laplacian, as_operator
 from ..priors import Quadratic
@@ -57,7 +58,7 @@ class Hessian:
         try:
             return self.factorise()
         except np.linalg.LinAlgError:
-            raise ValueError(
+            raise DataError(
                 "the data and the prior leave some combination of the unknowns undetermined, so "
                 "the posterior has no finite spread; use a proper prior"
             ) from None

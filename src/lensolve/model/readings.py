@@ -7,6 +7,7 @@ import numpy as np
 
 from .._arrays import as_real
 from .._boxes import box_sums
+from .._errors import DataError
 from .._typing import Array
 
 _NEIGHBOURS = 16  # the samples next to a run of zeros that show what it should have read
@@ -63,10 +64,10 @@ def prepare_data(
     if mask is not None:
         valid &= ~_fitted(np.ma.filled(as_real(mask, "mask", 0), 1), values, "mask").astype(bool)
     if not valid.any():
-        raise ValueError("every sample is masked or NaN; in a mask, True marks a bad sample")
+        raise DataError("every sample is masked or NaN; in a mask, True marks a bad sample")
     values[~valid] = 0
     if (infinite := np.isinf(values)).any():
-        raise ValueError(
+        raise DataError(
             f"{infinite.sum()} samples are infinite; mask them or set them to NaN to leave them out"
         )
 
@@ -82,7 +83,7 @@ def prepare_data(
         level = as_real(saturation, "saturation", 0).astype(values.dtype)
     saturated = valid & (values >= _fitted(level, values, "saturation"))
     if np.isnan(level).any() or np.array_equal(saturated, valid):
-        raise ValueError(
+        raise DataError(
             f"saturation must lie above some of the readings, which start at "
             f"{values[valid].min():g}; pass inf to turn it off"
         )

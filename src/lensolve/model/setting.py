@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from .._arrays import as_real
+from .._errors import DataError
 from .._kernels import Cpu
 from .._typing import Array, Shape
 from ..noise import NoiseLaw
@@ -160,7 +161,7 @@ def checked_map(values: Any, name: str, data: PreparedData, least: float = -inf)
     used = used[data.valid] if values.ndim else values
     if not np.all(np.isfinite(used) & (used >= least)) or used.max() == least:
         wanted = "finite" if least == -inf else f"finite, at least {least:g} and somewhere more"
-        raise ValueError(f"{name} must be {wanted}; mask the samples where it is unknown")
+        raise DataError(f"{name} must be {wanted}; mask the samples where it is unknown")
     if used.min() == used.max():
         return np.array(used.max())
     return np.where(np.isfinite(values) & (values >= least), values, 0)

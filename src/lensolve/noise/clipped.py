@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from scipy.special import ndtr
 
+from .._errors import DataError
 from .._typing import Array
 from .gaussian import Gaussian, normal_tail_cost
 from .law import NoiseLaw
@@ -43,7 +44,7 @@ class ClippedGaussian(NoiseLaw):
 
     def check(self, data: Array) -> None:
         if (data < 0).any():
-            raise ValueError("ClippedGaussian readings cannot be negative; use Gaussian")
+            raise DataError("ClippedGaussian readings cannot be negative; use Gaussian")
 
     def score(self, data: Array, mean: Array) -> Array:
         return -self.cost(data, mean)[1]

@@ -10,6 +10,7 @@ from scipy.sparse import diags_array
 from scipy.sparse.linalg import LinearOperator, aslinearoperator
 from scipy.special import logsumexp
 
+from .._errors import DataError
 from .._kernels import device_of
 from .._typing import Array
 from .likelihood import KernelForm, Likelihood
@@ -266,7 +267,7 @@ class NoiseLaw(ABC):
         present = ~np.isnan(data)
         law, data = self.at(present), data[present].astype(np.float64)
         if np.isinf(data).any():
-            raise ValueError("the data hold infinite values; mask them or set them to NaN")
+            raise DataError("the data hold infinite values; mask them or set them to NaN")
         law.check(data)
         return law, data, mean[present].astype(np.float64), present
 

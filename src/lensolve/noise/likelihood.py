@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from .._errors import DataError
 from .._kernels import device_of
 from .._typing import Array, Shape
 
@@ -61,7 +62,7 @@ class Likelihood:
             np.isfinite(data) if valid is None else np.isfinite(data) & self.device.to_host(valid)
         )
         if not self._valid.any():
-            raise ValueError("every sample is masked, so there is nothing to fit")
+            raise DataError("every sample is masked, so there is nothing to fit")
         self._data, self._everywhere = data, bool(self._valid.all())
         self.valid = xp.asarray(self._valid)
 

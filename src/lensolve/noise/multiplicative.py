@@ -7,6 +7,7 @@ from typing import Any, Self
 import numpy as np
 from scipy.special import log_ndtr
 
+from .._errors import DataError
 from .._typing import Array
 from .distribution import DistributionLaw
 from .law import NoiseLaw
@@ -141,7 +142,7 @@ class LogNormal(NoiseLaw):
 
 def _refuse(impossible: Array, law: NoiseLaw) -> None:
     if impossible.any():
-        raise ValueError(
+        raise DataError(
             f"{type(law).__name__} noise cannot turn a positive mean into {impossible.sum()} of "
             "these readings, which are zero or of the wrong sign. Mask them, or use Poisson "
             "for counts, or PoissonGaussian or Gaussian for readings that go negative"

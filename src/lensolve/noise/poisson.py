@@ -7,6 +7,7 @@ from typing import Any, Self
 import numpy as np
 from scipy.special import gammainc, gammaln, hyp1f1, log_ndtr, xlogy
 
+from .._errors import DataError
 from .._typing import Array
 from .law import NoiseLaw
 from .likelihood import KernelForm
@@ -44,7 +45,7 @@ class Poisson(NoiseLaw):
     def check(self, data: Array) -> None:
         counts = photons(self, data)
         if (negative := counts < -_ROUNDING).any():
-            raise ValueError(
+            raise DataError(
                 f"Poisson counts cannot be negative, but {negative.sum()} readings lie below the "
                 f"offset, by up to {-counts.min():g} photons. Use PoissonGaussian for read noise, "
                 "or give a subtracted sky as offset=-sky with background=sky"
@@ -100,7 +101,7 @@ class HighCount(NoiseLaw):
 
     def check_solvable(self, data: Array) -> None:
         if data.min() < 1 or np.median(data) < _HIGH:
-            raise ValueError(
+            raise DataError(
                 f"HighCount needs counts of at least 1, and mostly over {_HIGH}, but these reach "
                 f"down to {data.min():g} with a median of {np.median(data):g}; use Poisson"
             )

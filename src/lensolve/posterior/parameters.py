@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from .._errors import DataError
 from .._typing import Array
 from ..model.hessian import AFFORDABLE, CHEAP
 from ..model.information import Information
@@ -142,7 +143,7 @@ def _maximise_evidence(
             leverage = determined / int(data.measured.sum())
             exact_fit = leverage > 1 - 1e-3
             if exact_fit and not free_scale:
-                raise ValueError(
+                raise DataError(
                     "the scene can fit these data exactly, so they do not show their noise; "
                     f"give the noise law's {' and '.join(asked.unknown)}, or a stronger prior"
                 )

@@ -16,6 +16,7 @@ from ..priors.hierarchical import Roughness
 from .evidence import log_evidence
 from .mode import penalty_of
 from .resolution import cautious
+from .solved import no_sources
 from .variances.baseline import BaselineError
 from .variances.diagonal import Variances, draw, marginal_variances, solved
 from .variances.marginals import Marginals, bound_curvature
@@ -113,6 +114,18 @@ class Posterior:
         if self._baseline_error:
             variance += self._baseline_error.variance_of_sum(b)
         return variance**0.5 * largest * self.grid.unit
+
+    def deviations_of_sums(self, index: Array, count: int) -> Array:
+        """That of the sum over each region 0 to ``count - 1``. `index` is -1 outside them."""
+        return np.array([self.deviation_of_sum(1.0 * (index == k)) for k in range(count)])
+
+    def extended(self) -> Array:
+        """The scene without its point sources."""
+        return self.in_frame(self.x)
+
+    def source_table(self) -> Array:
+        """The point sources, at positions that index the frame."""
+        return no_sources(len(self.grid.shape))
 
     def log_evidence(self) -> float:
         curvature = Hessian(Information(self.model, self.x), self.penalty.gaussian(self.x))

@@ -51,6 +51,7 @@ class Problem:
         *,
         background: Any = 0.0,
         exposure: Any = 1.0,
+        sources: Any = "auto",
         shape: Shape | None = None,
         boundary: str | None = None,
         workers: int | None = None,
@@ -63,6 +64,7 @@ class Problem:
         self.forward = forward if isinstance(forward, Nonlinear) else as_operator(forward)
         self.noise, self.prior, self.bounds = noise, prior, bounds
         self.background, self.exposure, self.shape = background, exposure, shape
+        self.sources = sources
         self.boundary = checked_boundary(boundary or getattr(self.forward, "boundary", "zero"))
         self.device = device_of(getattr(self.forward, "weights", None), workers)
         self._lenses: dict[Any, Lens] = {}

@@ -1,84 +1,141 @@
 """What a solve returns."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from functools import cached_property
-from typing import Any
+from os import PathLike
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike, NDArray
 
-from .._typing import Array
-from ..model.setting import Setting
+from .._arrays import Floats, Seed
 from ..noise import NoiseLaw
 from ..priors import Prior
-from .goodness import assess_fit
+from .checks import check_draws, check_level, checked_labels, checked_weights
 from .mcmc.chains import Chains
-from .mcmc.gibbs import Sampler
 from .posterior import Posterior
-from .reporting import Reportable, Sum, check_draws, check_level, region_weights
+from .solved import STATUSES, Solved, no_sources, renumbered
+from .solved_frame import SolvedFrame
 from .summary import summarise
 
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
-class Result(Reportable):
-    """The posterior of a scene. Whatever goes beyond `estimate` is computed when first asked for.
 
-    Attributes
-    ----------
-    estimate
-        The posterior's mode, inside the frame.
-    noise, prior
-        As used, with their estimated parameters filled in.
-    converged, iterations
-        Whether the solve reached its tolerance, and the iterations that it took in all.
+class Sum(NamedTuple):
+    value: float
+    std: float
+
+
+class Result:
+    """The posterior of a scene: of one frame, a batch of frames, or an array in tiles.
+
+    `deconvolve` and `Problem.solve` make it. Whatever goes beyond `estimate` is computed when it
+    is first asked for, from the result's own copy of the input. A frame that failed is NaN in
+    every array. For Dask or Zarr data, the arrays in the data's shape are Dask arrays.
     """
 
-    #: The blurred axes, if the others index frames.
-    axes: tuple[int, ...] | None = None
+    def __init__(self, solved: Solved) -> None:
+        #: The implementation, which is not part of the stable interface.
+        self.solved = solved
 
-    def __init__(
-        self,
-        setting: Setting,
-        posterior: Posterior,
-        noise: NoiseLaw,
-        prior: Prior | None,
-        converged: bool,
-        iterations: int,
-        rng: Any,
-    ) -> None:
-        self.setting, self.posterior, self.noise, self.prior = setting, posterior, noise, prior
-        self.converged, self.iterations = converged, iterations
-        #: Adds what the caller knows, such as how the PSF was prepared, to a record.
-        self.annotate: Callable[[dict[str, Any]], dict[str, Any]] = dict
-        self._device = setting.device
-        self._rng = self._device.generator(rng)
-        self.estimate = self._scene(posterior.in_frame(posterior.x))
+    @property
+    def estimate(self) -> Floats:
+        """The posterior's mode: `extended` plus each source, shared among its nearest samples."""
+        return self.solved.layer("estimate")
+
+    @property
+    def extended(self) -> Floats:
+        """The scene without its point sources."""
+        return self.solved.layer("extended")
 
     @cached_property
-    def std(self) -> Array:
+    def sources(self) -> NDArray[np.void]:
+        """The point sources, brightest first, as a structured array.
+
+        It has `position` and `position_std`, with an index for each blurred axis, and `flux` and
+        `flux_std`. A batch adds `frame`, the index in `status`: a number, or one for each axis.
+        """
+        found = self.solved.sources() or [(no_sources(len(self.axes or ())), np.empty(0, int))]
+        table, frames = map(np.concatenate, zip(*found, strict=True))
+        if batch := self.status.shape:
+            index = np.transpose(np.unravel_index(frames, batch)) if batch[1:] else frames
+            columns = {name: table[name] for name in table.dtype.names or ()} | {"frame": index}
+            table = np.empty(len(table), [(k, v.dtype, v.shape[1:]) for k, v in columns.items()])
+            for name, column in columns.items():
+                table[name] = column
+        return table[np.argsort(-table["flux"], kind="stable")]
+
+    @property
+    def std(self) -> Floats:
         """The posterior's standard deviation at each sample."""
-        return self._laid_out(self.posterior.marginals.std())
+        return self.solved.layer("std")
 
-    def interval(self, level: float = 0.95) -> tuple[Array, Array]:
-        """The shortest (low, high) that holds each sample with this probability, and `estimate`."""
+    def interval(self, level: float = 0.95) -> tuple[Floats, Floats]:
+        """The shortest credible interval of each sample that holds its `estimate`.
+
+        Parameters
+        ----------
+        level
+            The probability inside it.
+
+        Returns
+        -------
+        low, high
+        """
         check_level(level)
-        low, high = self.posterior.marginals.interval(level)
-        xp = self._device.xp
-        return xp.minimum(self._scene(low), self.estimate), xp.maximum(
-            self._scene(high), self.estimate
-        )
+        return self.solved.interval(level)
 
-    def sample(self, n: int = 1, rng: Any = None) -> Array:
-        """`n` scenes drawn from the posterior, stacked along a new first axis."""
+    def sample(self, n: int = 1, rng: Seed = None) -> Floats:
+        """Draw scenes from the posterior, independently for each frame and each tile.
+
+        Parameters
+        ----------
+        n, rng
+            The number of scenes, and a seed or a generator. By default each call draws anew.
+
+        Returns
+        -------
+        The scenes, stacked along a new first axis.
+        """
         check_draws(n)
-        rng = self._rng if rng is None else self._device.generator(rng)
-        posterior = self.posterior
-        bend = posterior.marginals.bend if posterior.model.bounded else None
-        draws = self._device.xp.empty((n, *self.estimate.shape), self.estimate.dtype)
-        for index in range(n):
-            offset = posterior.offset(rng)
-            draws[index] = self._scene(
-                bend(offset) if bend else posterior.in_frame(posterior.centre) + offset
-            )
-        return draws
+        return self.solved.sample(n, rng)
+
+    def sum(self, region: ArrayLike | None = None) -> Sum:
+        """Sum the scene over a region, counting correlations, across the seams of tiles too.
+
+        Parameters
+        ----------
+        region
+            A mask or weights, in the shape of `estimate`. By default, everything.
+
+        Returns
+        -------
+        value, std
+        """
+        value, variance = self.solved.sum(checked_weights(region, self.solved.shape))
+        return Sum(float(value), float(np.maximum(variance, 0)) ** 0.5)
+
+    def sums(self, labels: ArrayLike) -> NDArray[np.void]:
+        """Do as `sum` does for every region of a label image.
+
+        Parameters
+        ----------
+        labels
+            Integers in the shape of `estimate`, as from `scipy.ndimage.label`. 0 is background.
+
+        Returns
+        -------
+        A structured array of `label`, `value` and `std`, by rising label, for those that occur.
+        """
+        present, index = renumbered(checked_labels(labels, self.solved.shape), outside=0)
+        table = np.empty(len(present), [("label", present.dtype), ("value", float), ("std", float)])
+        if len(present):
+            values, variances = self.solved.sums(index, len(present))
+            table["label"], table["value"] = present, values
+            table["std"] = np.where(np.isnan(values), np.nan, np.maximum(variances, 0) ** 0.5)
+        return table
 
     def mcmc(
         self,
@@ -88,9 +145,11 @@ class Result(Reportable):
         warmup: int | None = None,
         hyperpriors: Mapping[str, Any] | None = None,
         keep: int | None = None,
-        rng: Any = None,
+        rng: Seed = None,
     ) -> Chains:
-        """Sample the true posterior, where `sample` draws from an approximation.
+        """Sample the true posterior of one frame, where `sample` draws from an approximation.
+
+        Under a `Hierarchical` prior the draws are conditional on its inferred variances.
 
         Parameters
         ----------
@@ -103,89 +162,124 @@ class Result(Reportable):
             a factor of ten. By default those that were estimated are sampled; ``{}`` holds both.
         keep
             The most scenes to store for each chain; by default what makes 2**24 values in all.
+        rng
+            A seed or a generator.
 
-        Under a `Hierarchical` prior the draws are conditional on its inferred variances.
+        Returns
+        -------
+        The draws, with their summaries and diagnostics.
         """
-        rng = self._rng if rng is None else self._device.generator(rng)
-        sampler = Sampler(self.setting, self.posterior, self.noise, self.prior, hyperpriors)
-        return sampler.run(draws, chains, warmup, keep, rng, self._scene)
+        return self._frame("mcmc").mcmc(draws, chains, warmup, hyperpriors, keep, rng)
 
-    def sum(self, region: Any = None) -> Sum:
-        """The sum over a mask, or with weights, and its deviation with correlations counted."""
-        weights = region_weights(region, self.estimate.shape, self._device.xp).astype(float)
-        on_frame = weights.reshape(self.posterior.x[self.posterior.model.frame].shape)
-        return Sum(
-            float((weights * self.estimate).sum()), self.posterior.deviation_of_sum(on_frame)
-        )
-
-    @property
+    @cached_property
     def uncertainty(self) -> dict[str, Any]:
-        """What stands for the posterior, how `std` was computed, and to what relative precision."""
-        posterior = self.posterior
-        kind = "exact Gaussian" if posterior.exact else "Gaussian approximation"
-        found = posterior.variances
-        return {
-            "posterior": kind + (", cut off at the bounds" if posterior.model.bounded else ""),
-            "method": found.method,
-            "precision": found.precision,
-            "draws": found.draws,
-        }
+        """How `std` is computed and to what relative precision, in the first frame or tile."""
+        return self.solved.uncertainty()
 
     @property
-    def data(self) -> Array:
+    def data(self) -> Floats:
         """The data, with NaN where they were left out."""
-        data = self.setting.data
-        return self._device.xp.asarray(np.where(data.valid, data.values, np.nan))
+        return self.solved.layer("data")
 
-    @cached_property
-    def fitted(self) -> Array:
+    @property
+    def fitted(self) -> Floats:
         """The data to be expected of the estimate, without noise."""
-        likelihood = self.posterior.model.likelihood
-        mean = self._mean().astype(float) * likelihood.unit
-        if likelihood.positive:
-            mean = mean.clip(0, None)  # rounding in the blur
-        return (mean + self._device.xp.asarray(self.noise.offset)).astype(self.estimate.dtype)
+        return self.solved.layer("fitted")
 
-    @cached_property
-    def residuals(self) -> Array:
+    @property
+    def residuals(self) -> Floats:
         """Data less their expectation, in deviations of the noise; NaN where they were left out."""
-        return self.posterior.model.likelihood.residuals(self._mean()).astype(self.estimate.dtype)
+        return self.solved.layer("residuals")
 
     @cached_property
     def log_evidence(self) -> float:
-        """The log of the data's probability density under this noise law and prior."""
-        return self.posterior.log_evidence()
+        """The log of the data's density under the model, summed over the frames that were solved.
+
+        Tiles have none.
+        """
+        return self.solved.log_evidence()
+
+    @property
+    def noise(self) -> NoiseLaw | NDArray[np.object_]:
+        """The law as used. Where frames differ: one with a value for each, or an array of laws."""
+        return self.solved.noise
+
+    @property
+    def prior(self) -> Prior | NDArray[np.object_] | None:
+        """The prior as used. Where frames differ, an array of priors, which `deconvolve` takes."""
+        return self.solved.prior
+
+    @property
+    def axes(self) -> tuple[int, ...] | None:
+        """The blurred axes, or None for a single frame that was solved whole."""
+        return self.solved.axes
+
+    @property
+    def status(self) -> NDArray[np.str_]:
+        """For each frame, "converged", "not converged" or "failed". One frame has shape ()."""
+        return STATUSES[self.solved.outcomes.codes, ...]
+
+    @property
+    def errors(self) -> dict[tuple[int, ...], str]:
+        """Why each frame that failed did so, by its index in `status`."""
+        return self.solved.outcomes.failures()
+
+    @property
+    def converged(self) -> bool:
+        """Whether every frame reached its tolerance."""
+        return not self.solved.outcomes.codes.any()
+
+    @property
+    def iterations(self) -> int:
+        """The most iterations that any frame or tile took."""
+        return int(self.solved.outcomes.iterations.max())
 
     def record(self) -> dict[str, Any]:
-        """The settings, the estimated parameters and the checks of the fit, fit for JSON."""
-        record = dict(self._record)
-        if "variances" in vars(self.posterior):
-            record["uncertainty"] = self.uncertainty
-        return record
+        """The settings, the estimated parameters and the checks of the fit, fit for JSON.
+
+        For a batch or tiles, "batch" holds the count of each status and the first few records.
+        """
+        return self.solved.record()
 
     def summary(self) -> str:
         """What was assumed, and how well it fits."""
         return summarise(self.record())
 
+    def plot(self) -> "Figure":
+        """One page: data, estimate, uncertainty and residuals. If lazy, of the first tile."""
+        from ..plots import report  # Matplotlib is slow to load
+
+        shown = self.solved.preview()
+        return report(self if shown is self.solved else Result(shown))
+
+    def save(self, path: str | PathLike[str], overwrite: bool = False) -> list[Path]:
+        """Write the estimate, its errors and `record`.
+
+        Parameters
+        ----------
+        path
+            Its suffix names the format. A lazy result goes to ".zarr" tile by tile, and resumes
+            a save that was cut short.
+        overwrite
+            Whether to replace files that exist.
+
+        Returns
+        -------
+        The files that were written.
+        """
+        return self.solved.save(self, path, overwrite)
+
     def __repr__(self) -> str:
-        state = "converged" if self.converged else "not converged"
-        return f"<Result of shape {self.estimate.shape}, {state}; see summary()>"
+        return f"<Result of shape {self.solved.shape}, {self.solved}; see summary()>"
 
-    @cached_property
-    def _record(self) -> dict[str, Any]:
-        record = self.setting.record(self.noise, self.prior)
-        record["solve"] = {"converged": self.converged, "iterations": self.iterations}
-        record["fit"] = assess_fit(self.posterior, self.residuals, self.setting.widening)
-        return self.annotate(record)
+    @property
+    def posterior(self) -> Posterior:
+        """The Gaussian approximation behind one frame. It is not part of the stable interface."""
+        return self._frame("posterior").posterior
 
-    def _mean(self) -> Array:
-        return self.posterior.model.forward.mean(self.posterior.x)
-
-    def _laid_out(self, values: Array) -> Array:
-        return values.astype(self.setting.data.dtype).reshape(self.setting.layout)
-
-    def _scene(self, values: Array) -> Array:
-        """Rounding to the user's units and precision must not cross a bound."""
-        frame, xp = self.posterior.model.frame, self._device.xp
-        bounds = (b if np.ndim(b) == 0 else xp.asarray(b[frame]) for b in self.setting.bounds)
-        return self._laid_out(values.clip(*bounds))
+    def _frame(self, wanted: str) -> SolvedFrame:
+        if not isinstance(self.solved, SolvedFrame):
+            raise ValueError(
+                f"{wanted} needs one frame, solved whole; deconvolve a frame or a crop"
+            )
+        return self.solved

@@ -22,6 +22,7 @@ from .mode import LEAST_LIMIT, find_mode, penalty_of, starting_point
 from .parameters import Fit, fit_parameters
 from .posterior import Posterior, in_double
 from .result import Result
+from .solved_frame import SolvedFrame
 
 _FEW = 10_000  # unknowns, below which float32 saves no time
 _MISFIT = 4.0  # the typical squared residual from which an inferred law is too narrow
@@ -60,7 +61,9 @@ def solve(
     model = replace(iterate.model, tick=no_progress)
     posterior = Posterior(model, penalty, iterate.x, gaussian, seeds[0])
     setting, converged = replace(setting, widening=widening), converged and fit.settled
-    return Result(setting, posterior, fit.law, fit.prior, converged, iterate.iterations, seeds[1])
+    return Result(
+        SolvedFrame(setting, posterior, fit.law, fit.prior, converged, iterate.iterations, seeds[1])
+    )
 
 
 def check_options(sharpness: float, rtol: float | None) -> None:

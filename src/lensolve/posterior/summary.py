@@ -1,14 +1,38 @@
 """A record, put into words."""
 
+from math import prod
 from typing import Any
 
 Record = dict[str, Any]
+DETAILED = 8  # frames of a batch whose own records are kept
 
 
 def summarise(record: Record) -> str:
+    if "batch" in record:
+        return _batch(record["batch"])
     lines = [f"{title:12}{tell(record)}" for key, title, tell in _LINES if key in record]
     problems = record.get("fit", {}).get("problems", [])
     return "\n".join(lines + [f"{'Poor fit':12}{problem}" for problem in problems])
+
+
+def _batch(batch: Record) -> str:
+    """Of frames or tiles that were solved, or of frames that were only inspected."""
+    shown, frames = batch["first"], prod(batch["frames"])
+    whole = _shape(batch["shape"]) + (f", {frames} frames" if batch["frames"] else "")
+    unseen = frames - len(shown) - sum(batch["errors"].values())
+    if "statuses" in batch:
+        whole += f", in {batch['tiles']} tiles: " if batch["tiles"] else ": "
+        whole += ", ".join(f"{count} {status}" for status, count in batch["statuses"].items())
+        shown, kind = shown[:1] if unseen > 0 else shown, "tile" if batch["tiles"] else "frame"
+        titles = [f"Solved {kind} {number + 1}" for number in range(len(shown))]
+    else:
+        whole += f", of which {unseen} are not shown" if unseen else ""
+        titles = [f"Frame at {', '.join(map(str, first['frame']))}" for first in shown]
+    lines = [f"{'Whole':12}{whole}"]
+    lines += [f"{'Failed':12}{count}: {error}" for error, count in batch["errors"].items()][:9]
+    for title, first in zip(titles, shown, strict=True):
+        lines += ["", title, summarise(first)]
+    return "\n".join(lines)
 
 
 def _text(value: Any) -> str:

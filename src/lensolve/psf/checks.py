@@ -7,6 +7,7 @@ import numpy as np
 import scipy
 
 from .._arrays import as_real
+from .._errors import DataError
 from .._typing import Array, Shape
 from .core import centroid, find_core, find_peak, profiles, unwrapping
 from .floor import remove_floor
@@ -76,7 +77,7 @@ def prepare_psf(psf: Any, origin: Any = None) -> PreparedPsf:
     denoised = not np.array_equal(cleaned, weights[lit] - pedestal)
     weights[lit] = cleaned
     if not weights.sum() > 1e-6 * np.abs(weights).sum():
-        raise ValueError(
+        raise DataError(
             f"the PSF must have a positive sum, not {given.sum():g}; "
             "for other kernels, use Convolution with Problem"
         )
@@ -88,7 +89,7 @@ def prepare_psf(psf: Any, origin: Any = None) -> PreparedPsf:
     if origin is None and (
         roll.any() or (spread is not None and np.any(away > np.maximum(_CLEARLY_OFF, spread / 2)))
     ):
-        raise ValueError(
+        raise DataError(
             f"the PSF's core lies {_point(offset)} samples from its centre {_point(centre)}"
             f"{', wrapped round a corner' if roll.any() else ''}, which would shift the result. "
             f"Say which sample means no shift: origin may be {_CHOICES}"
@@ -124,12 +125,12 @@ def prepare_psf(psf: Any, origin: Any = None) -> PreparedPsf:
 def checked_psf(psf: Any) -> Array:
     psf = np.ma.filled(as_real(psf, "the PSF").astype(np.float64), np.nan)
     if not np.isfinite(psf).all():
-        raise ValueError(
+        raise DataError(
             f"the PSF has {np.sum(~np.isfinite(psf))} NaN, infinite or masked samples; "
             "fill them in, with zero if they lie outside the response"
         )
     if not psf.max() > 0:
-        raise ValueError("the PSF is all zero or negative; it needs a positive sum")
+        raise DataError("the PSF is all zero or negative; it needs a positive sum")
     return psf
 
 

@@ -9,6 +9,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from .._errors import DataError
 from .._kernels import Cpu
 from .._kernels.cpu import LANDING, Terms
 from .._typing import Array
@@ -104,7 +105,7 @@ class _Search:
         self.pairs: deque[_Pair] = deque()
         self.value = objective(x, self.gradient)
         if not isfinite(self.value):
-            raise ValueError("the model is not finite at the starting point; pass another x0")
+            raise DataError("the model is not finite at the starting point; pass another x0")
         bounded = any(np.isfinite(bound).any() for bound in bounds)
         self.free = device.xp.empty(x.shape, bool) if bounded else None
         self._find_free()

@@ -6,6 +6,7 @@ import numpy as np
 from scipy.special import chdtri
 
 from ..._boxes import box_sums
+from ..._errors import DataError
 from ..._typing import Array
 from ..clipped import ClippedGaussian, clipped_law
 from ..gaussian import Gaussian
@@ -52,7 +53,7 @@ def estimate(
     psf = np.ones((1,) * data.ndim) if psf is None else np.asarray(psf, np.float64)
     readings = data.ravel() if valid.all() else data[valid]
     if not readings.size:
-        raise ValueError("no sample is left to show the noise; give the noise law in full")
+        raise DataError("no sample is left to show the noise; give the noise law in full")
     if law is not None:
         law.require(data.shape, known=False)
         return law.filled(data, valid, partial(measure, valid=valid, psf=psf))

@@ -7,7 +7,7 @@ import numpy as np
 
 from ..._extras import require
 from ..._typing import Array
-from ..reporting import check_level
+from ..checks import check_level
 
 MIXED = 1.05  # R-hat
 

@@ -3,17 +3,15 @@
 import os
 from itertools import product
 from math import ceil, prod
-from typing import Any
 
 import numpy as np
 
-from .._kernels import Cpu
-from .._typing import Array, Shape
-from ..deconvolution.request import Request
-from ..posterior.solving import check_options
-from .frames import Frames
-from .memory import budget, free_memory, in_bytes, in_words, workspace
-from .settling import settled
+from ..._kernels import Cpu
+from ..._typing import Shape
+from ...deconvolution.request import Request
+from ..frames import Frames
+from ..memory import budget, free_memory, in_bytes, in_words, retained, workspace
+from .parameters import shared_parameters
 
 _TASK = 2**28  # bytes for each task of a lazy result, unless a budget is given
 
@@ -22,12 +20,12 @@ class Tiling:
     """Regular cores that cover the data, each inside a window that is solved on its own."""
 
     def __init__(self, request: Request) -> None:
-        check_options(request.sharpness, request.rtol)
         self.request, self.shape = request, request.data.shape
         #: How many tiles share the `room` at a time.
         self.threads = 1 if request.lazy else Cpu(request.workers).workers
         self.overlap, self.core = [0] * len(self.shape), list(self.shape)
         self.entropy = Frames(request).entropy
+        self.unbounded = np.zeros(request.batch_shape, bool)
         if not request.lazy:
             self.room = budget(request)
         elif request.memory is None:
@@ -37,15 +35,20 @@ class Tiling:
         chunks = request.data.chunksize if request.lazy else self.shape
         for axis in request.batch_axes:
             self.core[axis] = chunks[axis]
-        if self._needed() > self.room or (not request.batch_axes and chunks != self.shape):
+        if self.needed() > self.room or (not request.batch_axes and chunks != self.shape):
             self._cut_frames(chunks)
         self._limit_frames()
         if not self.overlaps:
             self.request, self.overlap = request, [0] * len(self.shape)
+            self.unbounded[...] = False
         self.cores = [
             [slice(start, min(start + core, size)) for start in range(0, size, core)]
             for size, core in zip(self.shape, self.core, strict=True)
         ]
+        count = prod(map(len, self.cores))
+        self.threads = self.threads if count >= self.threads else 1
+        #: The threads of one tile's solve.
+        self.workers = 1 if self.threads > 1 or (request.lazy and count > 1) else request.workers
         #: A periodic array is padded with its own far side, so that windows need not wrap.
         self.padding = [
             overlap * (request.boundary == "periodic" and core < size)
@@ -62,15 +65,14 @@ class Tiling:
     def overlaps(self) -> bool:
         return any(self.core[axis] < self.shape[axis] for axis in self.request.axes)
 
-    def tiles(self) -> list["Tile"]:
-        return [
-            Tile(self, number, core, window)
-            for number, (core, window) in enumerate(
-                zip(product(*self.cores), product(*self.windows), strict=True)
-            )
-        ]
+    def retained(self) -> float:
+        """The bytes that keeping every solved tile takes."""
+        windows = product(*(self.windows[axis] for axis in self.request.axes))
+        shapes = (tuple(side.stop - side.start for side in window) for window in windows)
+        return prod(self.request.batch_shape) * sum(retained(self.request, s) for s in shapes)
 
-    def _needed(self) -> int:
+    def needed(self) -> int:
+        """The bytes that the solve of one tile takes."""
         request, wraps = self.request, self.request.boundary == "periodic"
         window = [
             min(core + 2 * more, np.inf if wraps and core < size else size)
@@ -81,7 +83,7 @@ class Tiling:
     def _cut_frames(self, chunks: Shape) -> None:
         """Follow the data's chunks where overlaps stay cheap, and split until a tile fits."""
         request = self.request
-        self.request, reach = settled(request)
+        self.request, reach, self.unbounded = shared_parameters(request)
         for axis, more in zip(request.axes, reach, strict=True):
             self.overlap[axis] = more
             wanted = chunks[axis] * ceil(8 * more / chunks[axis])
@@ -89,15 +91,15 @@ class Tiling:
         most = free_memory() if request.memory is None and request.lazy else self.room
         # Tiles that are mostly overlap are a last resort.
         for least, room in ((8, self.room / self.threads), (4, self.room), (0.5, most)):
-            while self._needed() > room and self._split(least):
+            while self.needed() > room and self._split(least):
                 pass
-        if self._needed() > most:
+        if self.needed() > most:
             raise MemoryError(
                 f"the smallest tile, with its overlap of {tuple(reach)} samples, needs "
-                f"{in_words(self._needed())}, but there is only {in_words(most)} for it. Allow "
+                f"{in_words(self.needed())}, but there is only {in_words(most)} for it. Allow "
                 "more with memory=, or crop the PSF to where it matters"
             )
-        self.threads = int(max(min(self.threads, self.room // self._needed()), 1))
+        self.threads = int(max(min(self.threads, self.room // self.needed()), 1))
 
     def _split(self, least: float) -> bool:
         """Add a tile on the axis that can best afford it, keeping cores `least` overlaps wide."""
@@ -113,33 +115,7 @@ class Tiling:
         """A block of frames holds its data and a few results for each, beside one workspace."""
         request = self.request
         frame = 8 * request.dtype.itemsize * prod(self.core[axis] for axis in request.axes)
-        frames = 1 if self.overlaps else max(int(self.room - self._needed()) // frame, 1)
+        frames = 1 if self.overlaps else max(int(self.room - self.needed()) // frame, 1)
         for axis in reversed(request.batch_axes):
             self.core[axis] = min(self.core[axis], frames)
             frames //= self.core[axis]
-
-
-class Tile:
-    def __init__(self, tiling: Tiling, number: int, core: Any, window: Any) -> None:
-        self.tiling, self.number, self.core, self.window = tiling, number, core, window
-        self.frames = tuple(core[axis] for axis in tiling.request.batch_axes)
-        self.inside = tuple(
-            slice(c.start + pad - w.start, c.stop + pad - w.start)
-            for c, w, pad in zip(core, window, tiling.padding, strict=True)
-        )
-
-    def request(self, arrays: dict[str, Array], workers: int | None) -> Request:
-        """Its own request, given its windows on the whole's arrays."""
-        tiling, whole = self.tiling, self.tiling.request
-        return whole.with_arrays(
-            arrays, rng=(tiling.entropy, self.number), workers=workers, progress=False,
-            memory=tiling.room, **whole.for_frames(self.frames),
-        )  # fmt: skip
-
-    def cut(self, array: Array) -> Array:
-        """Its window on an array that is not yet padded."""
-        tiling = self.tiling
-        if not any(tiling.padding):
-            return array[self.window]
-        sides = zip(self.window, tiling.padding, tiling.shape, strict=True)
-        return array[np.ix_(*(np.arange(w.start - pad, w.stop - pad) % n for w, pad, n in sides))]

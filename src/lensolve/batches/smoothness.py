@@ -24,8 +24,8 @@ _WIDEST = 2e7  # unknowns times the square of the taps, past which one record at
 _ITERATING = 4e4  # an iterative solve's cost for each unknown, in operations of a matrix product
 
 
-class SmoothSolver:
-    """The factors that the frames share. Frames that it leaves need the general solver."""
+class SmoothnessSolver:
+    """Holds the factors that the frames share. Those that it skips need the general solver."""
 
     def __init__(self, frames: Frames, count: int) -> None:
         """`count` is how many of the frames it will be asked for."""
@@ -38,13 +38,15 @@ class SmoothSolver:
         self.bounded = _limits(request.bounds) == (0, np.inf)
         self.laplacian = Laplacian(self.blur.domain_shape, request.boundary, float, request.workers)
         size, taps = self.blur.shape[1], self.blur.weights.size
+        #: Whether the frames are records with a band that is narrow enough for the record kernels.
         self.narrow = len(request.axes) == 1 and 3 < size <= _WIDEST / taps**2
+        #: Whether one Cholesky factor solves all the images or volumes.
         self.direct = not self.narrow and self._is_uniform and self._factor_pays(count)
 
     @staticmethod
     def suits(frames: Frames) -> bool:
         request, law = frames.request, frames.request.noise
-        if frames.optics is None or type(request.prior) is not Smoothness:
+        if frames.optics is None or type(request.prior) is not Smoothness or request.has_positions:
             return False
         limits = _limits(request.bounds)
         if type(law) is Poisson:
@@ -58,7 +60,7 @@ class SmoothSolver:
         return {name: value for name, value in vars(self).items() if name[0] != "_"}
 
     def solve(self, numbers: Array) -> tuple[Array, Array]:
-        """The scenes on their whole grid, and the steps that each took: 0 if it was left."""
+        """The scenes on their whole grid, and the steps that each took: 0 if it was skipped."""
         stack = self.frames.stack(numbers)
         values, valid, plain = screened(stack)
         if maps := [v for k, v in stack.arrays().items() if k in ("background", "exposure")]:
@@ -74,7 +76,7 @@ class SmoothSolver:
             steps = np.zeros(len(values), int)
         held = np.full(len(x), self.bounded)
         if self.bounded and (not self._is_uniform or x.min() < 0):
-            held = self.held(stack, values, valid)
+            held = self.non_negative(stack, values, valid)
             steps[held & (x.min(stack.axes) < 0)] = 0
         for bounded in (True, False) if self.narrow else ():
             # Single precision is enough for most, and shows by not converging where it is not.
@@ -83,7 +85,7 @@ class SmoothSolver:
                     x[left], steps[left] = self._fit(stack, values, valid, left, bounded, dtype)
         return x, steps
 
-    def held(self, stack: Request, values: Array, valid: Array) -> Array:
+    def non_negative(self, stack: Request, values: Array, valid: Array) -> Array:
         """Which frames must not go negative."""
         if not is_automatic(stack.bounds) or not valid.any():
             return np.full(len(values), self.bounded)

@@ -1,4 +1,4 @@
-"""Deconvolving one frame."""
+"""Deconvolving one frame, with the defaults and the checks of the one call."""
 
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -12,7 +12,8 @@ from ..model.setting import Setting
 from ..model.symbols import Lens
 from ..noise import NoiseLaw
 from ..operators import Convolution
-from ..posterior import Problem, Result
+from ..posterior import Problem
+from ..posterior.solved_frame import SolvedFrame
 from ..posterior.solving import calibrate, first_law, solve
 from ..priors import Hierarchical
 from ..psf.checks import PreparedPsf, prepare_psf
@@ -38,10 +39,10 @@ class Optics:
         return cls(psf, Convolution(weights, shape, boundary, psf.origin, request.workers))
 
 
-def solve_frame(request: Request, optics: Optics | None = None) -> Result:
+def solve_frame(request: Request, optics: Optics | None = None) -> SolvedFrame:
     optics = optics or Optics.of(request)
     setting, law = plan_frame(request, optics)
-    result = solve(
+    solved = solve(
         setting,
         request.noise,
         request.wanted_prior,
@@ -50,9 +51,10 @@ def solve_frame(request: Request, optics: Optics | None = None) -> Result:
         request.rng,
         request.progress,
         law,
-    )
-    result.annotate = partial(_diagnosed, optics.psf, request.chosen, setting.data, result.noise)
-    return result
+    ).solved
+    assert isinstance(solved, SolvedFrame)
+    solved.annotate = partial(_diagnosed, optics.psf, request.chosen, setting.data, solved.noise)
+    return solved
 
 
 def describe_frame(request: Request) -> dict[str, Any]:
@@ -79,7 +81,7 @@ def plan_frame(request: Request, optics: Optics) -> tuple[Setting, NoiseLaw]:
 def setting_of(request: Request, optics: Optics) -> Setting:
     bounds = (0, None) if is_automatic(request.bounds) else request.bounds
     problem = Problem(
-        optics.blur, request.noise, request.prior, bounds,
+        optics.blur, request.noise, request.prior, bounds, sources=request.sources,
         background=request.background, exposure=request.exposure, workers=request.workers,
     )  # fmt: skip
     readings = prepare_data(request.data, request.mask, request.saturation)

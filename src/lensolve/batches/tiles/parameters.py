@@ -1,23 +1,25 @@
 """What the tiles of a frame share: one noise law, one prior, and the overlap that those need."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from itertools import product
 from typing import Any
 
 import numpy as np
 
-from .._typing import Array, Shape
-from ..deconvolution.bounds import goes_negative, is_automatic
-from ..deconvolution.request import Request
-from ..model.information import Information
-from ..model.model import Model
-from ..operators.paths import fast_length
-from ..posterior.mode import starting_point
-from ..posterior.periodogram import patch_windows
-from ..priors import Hierarchical
-from .frames import Frames
-from .pooling import pooled
-from .screening import readings_of
+from ..._errors import DataError
+from ..._typing import Array, Shape
+from ...deconvolution.bounds import goes_negative, is_automatic
+from ...deconvolution.request import Request
+from ...model.information import Information
+from ...model.model import Model
+from ...operators.paths import fast_length
+from ...posterior.mode import starting_point
+from ...posterior.periodogram import patch_windows
+from ...priors import Hierarchical
+from ..frames import Frames
+from ..pooling import pooled
+from ..screening import readings_of
 
 _TORUS = {1: 2**15, 2: 512, 3: 128}  # on which a response is traced, by the number of axes
 _TAIL = 1e-3  # of the estimate's response to a reading, which may fall outside the overlap
@@ -33,11 +35,27 @@ def sample_patches(frame: Request) -> Frames:
             return np.stack(patches).compute()  # type: ignore[attr-defined]
         return (np.ma.stack if np.ma.isMaskedArray(array) else np.stack)(patches)
 
-    return Frames(frame.cut(stacked, axes=tuple(range(1, 1 + len(frame.axes)))))
+    sources = frame.sources
+    if frame.has_positions:
+        sources = np.full(len(windows), None)
+        for number, window in enumerate(windows):
+            held = within(frame.sources, window, frame.frame_shape)
+            sources[number] = frame.sources[held] - [side.start for side in window]
+    return Frames(frame.cut(stacked, axes=tuple(range(1, 1 + len(frame.axes))), sources=sources))
 
 
-def settled(request: Request) -> tuple[Request, list[int]]:
-    """With one law and one prior for each frame, and the overlap that they need on each axis."""
+def within(positions: Array, box: Sequence[slice], shape: Any) -> Array:
+    """Whether a box holds the sample that is nearest to each position, in a frame of `shape`."""
+    nearest = np.floor(positions + 0.5).clip(0, np.subtract(shape, 1))
+    starts, stops = zip(*((side.start, side.stop) for side in box), strict=True)
+    return ((nearest >= starts) & (nearest < stops)).all(axis=1)
+
+
+def shared_parameters(request: Request) -> tuple[Request, list[int], Array]:
+    """The request with one law and one prior for each frame, and the overlap for each axis.
+
+    The last value says which frames go negative, and so lose their default bound.
+    """
     frames = Frames(request)
     bounds = request.bounds if isinstance(request.bounds, tuple | list) else ()
     prior = vars(request.prior) if hasattr(request.prior, "scale") else {}
@@ -50,8 +68,8 @@ def settled(request: Request) -> tuple[Request, list[int]]:
     found, refusal = {}, None
     for number in range(frames.count):
         try:
-            found[number] = _settle_frame(frames.frame(number))
-        except ValueError as error:
+            found[number] = _frame_parameters(frames.frame(number))
+        except DataError as error:
             refusal = error
     if refusal and not found:
         raise refusal
@@ -65,10 +83,12 @@ def settled(request: Request) -> tuple[Request, list[int]]:
         request = replace(request, **changes[0] | {"noise": request.noise} | parts)
     else:
         request = replace(request, **changes[0])
-    return replace(request, bounds=None) if any(negative) else request, np.max(reaches, 0).tolist()
+    unbounded = np.zeros(frames.shape, bool)
+    unbounded.flat[list(found)] = negative
+    return request, np.max(reaches, 0).tolist(), unbounded
 
 
-def _settle_frame(frame: Request) -> tuple[dict[str, Any], list[int], bool]:
+def _frame_parameters(frame: Request) -> tuple[dict[str, Any], list[int], bool]:
     patches = sample_patches(frame)
     numbers = np.arange(patches.count)
     changes, model = pooled(patches, numbers, frame.noise, "estimated on sample patches")
