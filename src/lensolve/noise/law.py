@@ -111,10 +111,10 @@ class NoiseLaw(ABC):
         """Readings drawn at `mean`."""
 
     def check(self, data: Array) -> None:  # noqa: B027
-        """Raise ValueError if the law could not have given these readings."""
+        """Raise `DataError` if the law could not have given these readings."""
 
     def check_solvable(self, data: Array) -> None:
-        """Raise ValueError if the law has no useful maximum for these readings."""
+        """Raise `DataError` if the law has no useful maximum for these readings."""
         self.check(data)
 
     def score(self, data: Array, mean: Array) -> Array:
