@@ -4,6 +4,9 @@ from cpython.buffer cimport (
     PyBUF_C_CONTIGUOUS, PyBUF_FORMAT, PyBUF_WRITABLE, PyBuffer_Release, PyObject_GetBuffer
 )
 
+cdef extern from "Python.h":
+    const bint PY_LITTLE_ENDIAN
+
 ctypedef fused real:
     float
     double
@@ -23,10 +26,12 @@ cdef inline Samples samples(array, bint writable) except *:
     cdef Py_buffer view
     cdef int flags = PyBUF_C_CONTIGUOUS | PyBUF_FORMAT | (PyBUF_WRITABLE if writable else 0)
     PyObject_GetBuffer(array, &view, flags)
-    cdef char code = view.format[0]
+    # Arrays from files often state their byte order, as in "<f", though it is the machine's own.
+    cdef bint states_native = view.format[0] == (c"<" if PY_LITTLE_ENDIAN else c">")
+    cdef char code = view.format[1 if states_native else 0]
     cdef Samples found = Samples(view.buf, view.len // max(view.itemsize, 1), code == c"f")
     PyBuffer_Release(&view)
-    if code != c"f" and code != c"d":
+    if (code != c"f" and code != c"d") or <size_t>found.data & (3 if found.single else 7):
         raise TypeError(f"expected aligned native float32 or float64, not {array.dtype}")
     return found
 
