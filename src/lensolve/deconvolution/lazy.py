@@ -124,7 +124,9 @@ class LazyResult(Assembled):
         layer: dict[Any, Any] = {
             (name, 0, *at): (np.stack, task.key) for at, task in zip(blocks, tasks, strict=True)
         }
-        graph = HighLevelGraph.from_collections(name, layer, tasks)
+        # A persisted input lives as long as its futures, which the tasks' own graphs only name.
+        inputs = [array for array in self.request.arrays().values() if isinstance(array, da.Array)]
+        graph = HighLevelGraph.from_collections(name, layer, tasks + inputs)
         return da.Array(graph, name, ((count,), *chunks), dtype)
 
 

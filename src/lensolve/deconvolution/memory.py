@@ -1,10 +1,7 @@
 """How much memory a solve needs, and how much there is."""
 
-import os
 import re
-from contextlib import suppress
-from math import inf, prod
-from pathlib import Path
+from math import prod
 from typing import Any
 
 from .._typing import Shape
@@ -35,28 +32,38 @@ def fits_whole(request: Request) -> bool:
     needed = workspace(request, request.frame_shape)
     if request.memory is None and size + needed < 2**26:
         return True  # too small to be worth asking the system
-    if size > (free := free_memory()):
-        raise MemoryError(
-            f"the estimate of shape {request.data.shape} takes {in_words(size)}, but only "
-            f"{in_words(free)} is free. Give the data as a Dask or Zarr array and save the "
-            "result to a .zarr store, which goes tile by tile"
-        )
+    check_room(
+        size,
+        f"the estimate of shape {request.data.shape}",
+        "Give the data as a Dask or Zarr array and save the result to a .zarr store, which goes "
+        "tile by tile",
+    )
     return needed <= budget(request)
 
 
+def check_room(size: float, subject: str, advice: str) -> None:
+    if size > (free := free_memory()):
+        raise MemoryError(
+            f"{subject} takes {in_words(size)}, but only {in_words(free)} is free. {advice}"
+        )
+
+
 def free_memory() -> float:
-    """The least of what the machine, any container and any limit on this process leave."""
-    limits, page = [inf], 4096
-    with suppress(AttributeError, ValueError, OSError):
-        page = os.sysconf("SC_PAGE_SIZE")
-        limits.append(page * os.sysconf("SC_PHYS_PAGES"))
-    for available in _numbers("/proc/meminfo", r"MemAvailable:\s+(\d+)"):
-        limits.append(1024 * available)
-    for limit in _numbers("/sys/fs/cgroup/memory.max", r"(\d+)"):
-        limits.append(limit - sum(_numbers("/sys/fs/cgroup/memory.stat", r"\Aanon (\d+)")))
-    for limit in _numbers("/proc/self/limits", r"Max address space\s+(\d+)"):
-        limits.append(limit - page * sum(_numbers("/proc/self/statm", r"\A(\d+)")))
-    return min(limits)
+    """The least of what the machine, any container or job, and this process's limits leave."""
+    import proclimits  # small problems never ask, and so start without these
+    import psutil
+
+    process = psutil.Process()
+    used = process.memory_info()
+    left = [psutil.virtual_memory().available]
+    if group := proclimits.get_memory_budget():
+        left.append(group.available)
+    if hasattr(process, "rlimit"):
+        # Where Slurm does not use cgroups, it states a job's memory as the limit on RSS.
+        for kind, size in ((psutil.RLIMIT_AS, used.vms), (psutil.RLIMIT_RSS, used.rss)):
+            if (limit := process.rlimit(kind)[0]) != psutil.RLIM_INFINITY:
+                left.append(limit - size)
+    return min(left)
 
 
 def in_bytes(memory: Any) -> float:
@@ -72,10 +79,3 @@ def in_words(size: float) -> str:
             return f"{max(size, 0):.3g} {unit}"
         size /= 1000
     return f"{size:.3g} TB"
-
-
-def _numbers(path: str, pattern: str) -> list[int]:
-    try:
-        return [int(number) for number in re.findall(pattern, Path(path).read_text())]
-    except OSError:
-        return []

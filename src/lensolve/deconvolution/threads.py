@@ -31,6 +31,19 @@ def each(
     return results
 
 
+def dask_threads(workers: int | None) -> int:
+    """How many tasks Dask will run at once in one process, where they share its memory."""
+    import dask
+    from dask.system import CPU_COUNT  # heeds affinity and a container's quota
+
+    scheduler = dask.base.get_scheduler()
+    if hasattr(client := getattr(scheduler, "__self__", None), "nthreads"):
+        return max(client.nthreads().values(), default=1)  # type: ignore[union-attr]
+    if scheduler is dask.local.get_sync:
+        return 1
+    return workers or dask.config.get("num_workers", None) or CPU_COUNT
+
+
 def counted(items: Any, total: int, shown: bool) -> Any:
     """The items, passing through a progress bar if that is `shown`."""
     if not shown:

@@ -1,6 +1,5 @@
 """Cutting an array into overlapping tiles."""
 
-import os
 from itertools import product
 from math import ceil, prod
 from typing import Any
@@ -14,6 +13,7 @@ from .frames import Frames
 from .memory import budget, free_memory, in_bytes, in_words, workspace
 from .request import Request
 from .settling import settled
+from .threads import dask_threads
 
 _TASK = 2**28  # bytes for each task of a lazy result, unless a budget is given
 
@@ -32,8 +32,8 @@ class Tiling:
             self.room = budget(request)
         elif request.memory is None:
             self.room = _TASK
-        else:  # Dask runs a task on each core, and holds some chunks besides
-            self.room = in_bytes(request.memory) / (1.5 * (request.workers or os.cpu_count() or 1))
+        else:  # Dask runs a task on each thread, and holds some chunks besides
+            self.room = in_bytes(request.memory) / (1.5 * dask_threads(request.workers))
         chunks = request.data.chunksize if request.lazy else self.shape
         for axis in request.batch_axes:
             self.core[axis] = chunks[axis]
