@@ -13,7 +13,7 @@ import pytest
 import lensolve
 
 EXTRAS = {"arviz", "astropy", "dask", "distributed", "pylops", "zarr"}
-SLOW = {"matplotlib", "imageio", "tifffile", "scipy.stats", "scipy.signal", "scipy.interpolate"}
+SLOW = {"matplotlib", "PIL", "tifffile", "scipy.stats", "scipy.signal", "scipy.interpolate"}
 SLOW |= {"scipy.ndimage", "scipy.optimize", "tqdm"}
 COMMAND = "from lensolve.cli import main; main()"
 

@@ -3,6 +3,8 @@ from dataclasses import dataclass
 import numpy as np
 import pytest
 
+from lensolve.cli import main
+
 
 @dataclass
 class GivenResult:
@@ -35,3 +37,18 @@ def make_result():
         return GivenResult(*arrays, axes or tuple(range(len(shape))))
 
     return make
+
+
+@pytest.fixture
+def lensolve(capsys, tmp_path, monkeypatch):
+    """Runs a command in this process, in the test's own folder."""
+    monkeypatch.chdir(tmp_path)
+
+    def call(line, status=0):
+        with pytest.raises(SystemExit) as stop:
+            main(line.split())
+        printed = capsys.readouterr()
+        assert stop.value.code == status, printed.err
+        return printed
+
+    return call

@@ -14,7 +14,7 @@ from scipy import ndimage
 
 import lensolve as ls
 from lensolve import io
-from lensolve.cli import commands, main
+from lensolve.cli import commands
 from lensolve.cli.job import load_job
 from lensolve.cli.messages import one_line
 
@@ -37,18 +37,6 @@ def folder(tmp_path, monkeypatch):
     table = np.column_stack([np.arange(28) / 2, RECORD, np.sqrt(RECORD)])
     np.savetxt("record.txt", table, header="energy counts error")
     np.savetxt("kernel.txt", np.column_stack([np.arange(-2, 3) / 2, KERNEL]))
-
-
-@pytest.fixture
-def lensolve(capsys):
-    def call(line, status=0):
-        with pytest.raises(SystemExit) as stop:
-            main(line.split())
-        printed = capsys.readouterr()
-        assert stop.value.code == status, printed.err
-        return printed
-
-    return call
 
 
 def job_of(line):
@@ -211,14 +199,15 @@ def test_a_folder_resumes_and_one_bad_file_stops_no_other(lensolve):
     first, kept = np.load("out/b.npy"), Path("out/a.npy").stat().st_mtime_ns
 
     # As if killed between the arrays of b and its record, and before c.
-    Path("out/.lensolve-left").mkdir()
-    Path("out/b.json").rename("out/.lensolve-left/b.json")
+    Path("out/.lensolve-b.npy/left").mkdir(parents=True)
+    Path("out/b.json").rename("out/.lensolve-b.npy/left/b.json")
     for name in ("c.npy", "c.json"):
         Path("out", name).unlink()
     statuses = [one["status"] for one in json.loads(lensolve(f"{line} --json", 1).out)]
     assert statuses == ["already done", "failed", "done", "done"]
     assert Path("out/a.npy").stat().st_mtime_ns == kept
     assert_allclose(np.load("out/b.npy"), first, rtol=1e-3)
+    assert not list(Path("out").glob(".*"))
 
     np.save("a.npy", 2 * IMAGE)
     assert "a.npy exists" in lensolve(line, 1).err
@@ -299,14 +288,12 @@ def test_inspect_tells_of_every_channel(lensolve):
     assert pooled.count("pooled over the frames") == 2
 
 
-def test_demo_needs_no_extra_and_spares_an_earlier_picture():
+def test_demo_needs_no_extra_and_spares_an_earlier_picture(lensolve, monkeypatch):
     Path("lensolve-demo.png").write_text("mine")
-    process = python(
-        "import sys; sys.modules.update(astropy=None, dask=None, zarr=None);"
-        "from lensolve.cli import main; main(['demo', '--json'])"
-    )
-    output, messages = process.communicate()
-    assert (process.returncode, messages) == (0, "")
+    for extra in ("astropy", "dask", "zarr"):
+        monkeypatch.setitem(sys.modules, extra, None)
+    output, messages = lensolve("demo --json")
+    assert messages == ""
     errors = json.loads(output)["rms_error"]
     assert errors["estimate"] < 0.75 * errors["data"]
     assert Path("lensolve-demo.png").read_text() == "mine"

@@ -1,5 +1,4 @@
 import struct
-import sys
 import zlib
 
 import numpy as np
@@ -10,100 +9,10 @@ from numpy.testing import assert_array_equal
 from PIL import Image, ImageOps
 
 from lensolve import io
-from lensolve._extras import require
 
 RNG = np.random.default_rng(0)
 PLANE = RNG.integers(0, 60000, (6, 7), dtype=np.uint16)
-STACK = RNG.integers(0, 60000, (5, 6, 7), dtype=np.uint16)
 RGB = RNG.integers(0, 255, (6, 7, 3), dtype=np.uint8)
-SKY = fits.Header({"CTYPE1": "RA---TAN", "CTYPE2": "DEC--TAN", "CD1_2": 3e-5, "CD2_1": -3e-5})
-
-
-@pytest.mark.parametrize("name", ["a.fits", "a.FIT", "a.b.fits.gz"])
-def test_fits_primary(tmp_path, name):
-    fits.writeto(tmp_path / name, PLANE, SKY)
-    dataset = io.read(tmp_path / name)
-    assert_array_equal(dataset.values, PLANE)
-    assert [(axis.step, axis.unit) for axis in dataset.axes] == [(3e-5, "deg")] * 2
-
-
-def test_fits_extensions(tmp_path):
-    path = tmp_path / "a.fits"
-    primary = fits.PrimaryHDU(header=fits.Header({"OBJECT": "M1"}))
-    images = [fits.ImageHDU(PLANE // 2, name="ERR"), fits.CompImageHDU(PLANE, name="SCI")]
-    fits.HDUList([primary, *images]).writeto(path)
-    assert_array_equal(io.read(path).values, PLANE)
-    assert io.read(path).header["OBJECT"] == "M1"
-    for part in (1, "err", "ERR,1"):
-        assert_array_equal(io.read(path, part).values, PLANE // 2)
-    with pytest.raises(ValueError, match=r"1 ERR \(6, 7\), 2 SCI"):
-        io.read(path, 0)
-
-
-def test_fits_mosaic_is_ambiguous(tmp_path):
-    chips = [fits.ImageHDU(PLANE, name="SCI", ver=ver) for ver in (1, 2)]
-    fits.HDUList([fits.PrimaryHDU(), *chips]).writeto(tmp_path / "a.fits")
-    with pytest.raises(ValueError, match="--hdu"):
-        io.read(tmp_path / "a.fits")
-
-
-@pytest.mark.parametrize(("dtype", "stored"), [(np.int16, 7), (np.uint16, 7 - 32768)])
-def test_fits_blank_is_missing(tmp_path, dtype, stored):
-    hdu = fits.PrimaryHDU(np.array([[1, 7, 3]], dtype))
-    hdu.header["BLANK"] = stored
-    hdu.writeto(tmp_path / "a.fits")
-    assert_array_equal(io.read(tmp_path / "a.fits").values, [[1, np.nan, 3]])
-
-
-@pytest.mark.parametrize(("header", "blurred"), [(SKY, (1, 2)), (None, (0, 1, 2))])
-def test_fits_cube_of_the_sky_is_a_batch(tmp_path, header, blurred):
-    fits.writeto(tmp_path / "a.fits", STACK, header)
-    assert io.read(tmp_path / "a.fits").blurred_axes == blurred
-
-
-def test_missing_extra_is_named(monkeypatch):
-    monkeypatch.setitem(sys.modules, "astropy.io.fits", None)
-    with pytest.raises(ModuleNotFoundError, match=r'^FITS needs astropy: .* "lensolve\[fits\]"$'):
-        require("astropy.io.fits", "fits", "FITS")
-
-
-def test_imagej_axes_and_voxel_size(tmp_path):
-    values = RNG.integers(0, 255, (2, 4, 3, 6, 7), dtype=np.uint8)
-    metadata = {"axes": "TZCYX", "unit": r"\u00B5m", "spacing": 0.5, "finterval": 2}
-    tifffile.imwrite(tmp_path / "a.tif", values, imagej=True, resolution=(10, 5), metadata=metadata)
-    dataset = io.read(tmp_path / "a.tif")
-    assert_array_equal(dataset.values, values)
-    assert dataset.blurred_axes == (1, 3, 4)
-    assert [axis.step for axis in dataset.axes] == [2, 0.5, None, 0.2, 0.1]
-    assert [axis.unit for axis in dataset.axes] == ["s", "µm", "", "µm", "µm"]
-
-
-def test_ome_axes_units_and_series(tmp_path):
-    path = tmp_path / "a.ome.tif"
-    metadata = {"axes": "CYX", "PhysicalSizeX": 80, "PhysicalSizeXUnit": "nm"}
-    with tifffile.TiffWriter(path) as file:
-        file.write(STACK // 2, metadata={"axes": "CYX"})
-        file.write(STACK, metadata=metadata)
-    dataset = io.read(path, 1)
-    assert_array_equal(dataset.values, STACK)
-    assert (dataset.labels, dataset.axes[2].step) == ("CYX", 0.08)
-    with pytest.raises(ValueError, match="2 series"):
-        io.read(path)
-
-
-def test_tiff_written_plane_by_plane(tmp_path):
-    for plane in STACK:
-        tifffile.imwrite(tmp_path / "a.tif", plane, append=True)
-    assert_array_equal(io.read(tmp_path / "a.tif").values, STACK)
-
-
-@pytest.mark.parametrize("dtype", [np.uint8, np.uint16, np.float32])
-def test_lzw_stack(tmp_path, dtype):
-    first, *rest = map(Image.fromarray, STACK.astype(dtype))
-    first.save(tmp_path / "a.tif", compression="tiff_lzw", save_all=True, append_images=rest)
-    dataset = io.read(tmp_path / "a.tif")
-    assert_array_equal(dataset.values, STACK.astype(dtype), strict=True)
-    assert dataset.blurred_axes == (0, 1, 2)
 
 
 @pytest.mark.parametrize("name", ["a.png", "a.tif", "a.bmp"])
@@ -120,10 +29,35 @@ def test_png_of_16_bits_of_a_palette_and_with_holes(tmp_path):
     path = tmp_path / "a.png"
     Image.fromarray(PLANE).save(path)
     assert_array_equal(io.read(path).values, PLANE)
-    Image.fromarray(RGB).quantize().save(path)
+    indexed = Image.frombytes("P", (7, 6), bytes(range(42)))
+    indexed.putpalette(RGB.tobytes())
+    indexed.save(path)
     assert_array_equal(io.read(path).values, RGB)
     Image.fromarray(np.array([[[9, 255], [9, 0]]], np.uint8)).save(path)
     assert_array_equal(io.read(path).values, [[9, np.nan]])
+
+
+@pytest.mark.parametrize("values", [PLANE, RGB[..., 0], RGB], ids=["16-bit", "grey", "colour"])
+def test_png_with_one_transparent_value(tmp_path, values):
+    clear = values[2, 3].tolist()
+    Image.fromarray(values).save(tmp_path / "a.png", transparency=clear)
+    expected = values.astype(float)
+    expected[(np.atleast_3d(values) == clear).all(-1)] = np.nan
+    assert_array_equal(io.read(tmp_path / "a.png").values, expected)
+
+
+def test_png_with_a_transparent_entry_in_its_palette(tmp_path):
+    picture = Image.fromarray(RGB).quantize()
+    picture.save(tmp_path / "a.png", transparency=5)
+    missing = np.isnan(io.read(tmp_path / "a.png").values)
+    assert_array_equal(missing, np.dstack([np.array(picture) == 5] * 3))
+
+
+def test_picture_past_pillows_limit_on_pixels(tmp_path, monkeypatch):
+    Image.fromarray(RGB).save(tmp_path / "a.png")
+    monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 10)
+    assert_array_equal(io.read(tmp_path / "a.png").values, RGB)
+    assert Image.MAX_IMAGE_PIXELS == 10
 
 
 def test_colour_png_of_16_bits_is_not_cut_to_8(tmp_path):
@@ -151,6 +85,8 @@ WRITERS = {
     "a.fits.gz": fits.writeto,
     "a.npy": np.save,
     "a.tif": lambda path, values: tifffile.imwrite(path, values, imagej=True),
+    "a.ome.tif": tifffile.imwrite,
+    "plain.tif": lambda path, values: tifffile.imwrite(path, values, metadata=None),
     "a.png": lambda path, values: Image.fromarray(values[0]).save(path),
 }
 

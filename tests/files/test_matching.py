@@ -54,6 +54,24 @@ def test_steps_must_agree():
     assert match_psf(record(0.028), record(0.0274, size=500), (0,)).size == 9
 
 
+@pytest.mark.parametrize(
+    ("own", "other"),
+    [
+        ((1e-4, "degree"), (1e-4, "deg")),
+        ((0.36, "arcsec"), (1e-4, "DEGREES")),
+        ((130, "nm"), (0.13, "microns")),
+        ((25, "ps"), (0.025, "ns")),
+    ],
+)
+def test_steps_are_compared_across_spellings_and_prefixes(own, other):
+    def signal(step, unit):
+        return Dataset(np.ones(5), (Axis("X", step, unit),))
+
+    assert match_psf(signal(*own), signal(*other), (0,)).size == 5
+    with pytest.raises(ValueError, match="step of"):
+        match_psf(signal(*own), signal(2 * other[0], other[1]), (0,))
+
+
 def test_psf_that_runs_the_other_way_is_turned():
     assert_array_equal(match_psf(record(-0.5), record(0.5), (0,)), np.arange(9)[::-1])
 

@@ -1,13 +1,15 @@
 import csv
 import json
+import shutil
+from pathlib import Path
 
-import imageio.v3 as iio
 import numpy as np
 import pytest
 import tifffile
 from astropy.io import fits
 from astropy.wcs import WCS
 from numpy.testing import assert_allclose, assert_array_equal
+from PIL import Image
 
 from lensolve import io
 
@@ -114,12 +116,12 @@ def test_axis_column_survives_fits(tmp_path, make_result):
 
 
 def test_png_has_the_exact_values_beside_it(tmp_path, make_result):
-    iio.imwrite(tmp_path / "in.png", np.zeros((5, 6, 3), np.uint8))
+    Image.new("RGB", (6, 5)).save(tmp_path / "in.png")
     result = make_result((5, 6, 3), axes=(0, 1))
     result.estimate[0, 0] = 300
     with pytest.warns(UserWarning, match="clipped"):
         io.save_result(result, tmp_path / "a.png", io.read(tmp_path / "in.png"))
-    assert_array_equal(iio.imread(tmp_path / "a.png"), result.estimate.round().clip(0, 255))
+    assert_array_equal(io.read(tmp_path / "a.png").values, result.estimate.round().clip(0, 255))
     assert_array_equal(io.load_result(tmp_path / "a.png").estimate, result.estimate)
 
 
@@ -139,10 +141,57 @@ def test_nothing_is_overwritten_unasked(tmp_path, make_result, existing):
     assert (tmp_path / existing).read_text() == "mine"
 
 
-def test_two_formats_share_a_record(tmp_path, make_result):
-    for name in ("a.fits", "a.npy"):
-        io.save_result(make_result((5, 6)), tmp_path / name)
-    assert names(tmp_path) == ["a.fits", "a.json", "a.npy", "a.std.npy"]
+@pytest.mark.parametrize("overwrite", [False, True])
+def test_results_with_one_stem_keep_their_own_records(tmp_path, make_result, overwrite):
+    shapes = {"a.fits": (5, 6), "a.npy": (7,), "a.tif.csv": (3,), "a.ome.tif": (4, 4)}
+    for name, shape in shapes.items():
+        io.save_result(make_result(shape), tmp_path / name, overwrite=overwrite)
+    shapes |= {"a.npy": (2, 9), "a.fits": (8,)}
+    for name in ("a.npy", "a.fits"):
+        io.save_result(make_result(shapes[name]), tmp_path / name, overwrite=True)
+    assert {name: io.load_result(tmp_path / name).estimate.shape for name in shapes} == shapes
+    records = [name for name in names(tmp_path) if name.endswith(".json")]
+    assert records == ["a.json", "a.npy.json", "a.ome.tif.json", "a.tif.json"]
+
+    (tmp_path / "a.npy.json").unlink()
+    with pytest.raises(FileNotFoundError, match="a.npy has no record"):
+        io.load_result(tmp_path / "a.npy")
+
+
+def test_a_later_result_is_not_taken_for_an_error_map(tmp_path, make_result):
+    for name in ("a.npy", "a.std.npy"):
+        io.save_result(make_result((5, 6)), tmp_path / name, with_std=False)
+    assert io.load_result(tmp_path / "a.npy").std is None
+
+
+@pytest.fixture
+def format_1(tmp_path):
+    """Results that release 0.1.0 wrote. Those called shared have one record between them."""
+    shutil.unpack_archive(Path(__file__).with_name("format1.zip"), tmp_path)
+    return np.arange(24, dtype=np.float32).reshape(2, 4, 3) + 0.5
+
+
+@pytest.mark.parametrize(
+    "name",
+    [f"shared{suffix}" for suffix in (".fits.gz", ".tif", ".npy", ".csv", ".zarr")]
+    + ["picture.png", "image.ome.zarr", "image.ome.tif"],
+)
+def test_results_of_format_1_open_whole(tmp_path, format_1, name):
+    stored = io.load_result(tmp_path / name)
+    assert stored.record["format_version"] == 1
+    layers = {"estimate": format_1, "std": format_1 / 8}
+    if name.endswith((".gz", ".csv")):
+        layers |= {"data": format_1 + 1, "fitted": format_1 + 2, "residuals": format_1 - 3}
+    for layer, expected in layers.items():
+        assert_array_equal(getattr(stored, layer), expected, strict=True)
+
+
+def test_replacing_one_result_of_format_1_spares_those_that_share_its_record(
+    tmp_path, format_1, make_result
+):
+    io.save_result(make_result((7,)), tmp_path / "shared.npy", overwrite=True)
+    assert io.load_result(tmp_path / "shared.npy").estimate.shape == (7,)
+    assert_array_equal(io.load_result(tmp_path / "shared.tif").estimate, format_1)
 
 
 def test_skipped_errors_are_neither_computed_nor_left_stale(tmp_path, make_result):

@@ -103,6 +103,7 @@ def test_two_columns_of_integers_are_not_decimals(read):
         ("t (µs),I\n", "t (µs)"),
         ("# t (ns)  I (counts)\n", "t (ns)"),
         ("Time,Signal\n[ns],[mV]\n", "Time (ns)"),
+        ("Time,Signal\n-,mV\n", "Time"),
         ("Scan,Scan\nx,y\n", "x"),
         ("Operator:,Jo\n", "x"),
     ],
@@ -111,8 +112,24 @@ def test_axis_keeps_its_name(read, header, name):
     assert read(header + rows(X, Y)).axes[0].name == name
 
 
-def test_header_in_another_encoding_spoils_no_number(read):
-    assert_array_equal(read("t (µs),I\n" + rows(X, Y), encoding="cp1252").values, Y)
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252", "utf-16", "utf-16-le", "utf-16-be"])
+@pytest.mark.parametrize("name", ["t (µs)", "Wellenlänge (Å)", "T (°C)", "time"])
+def test_encodings_of_windows(read, name, encoding):
+    dataset = read((f"{name},I\n" + rows(X, Y)).replace("\n", "\r\n"), encoding=encoding)
+    assert_array_equal(dataset.values, Y)
+    assert dataset.axes[0].name == name
+
+
+@pytest.mark.parametrize(
+    ("header", "encoding"), [("Время,Сигнал", "cp1251"), ("時間,強度", "cp932")]
+)
+def test_header_in_another_code_page_spoils_no_number(read, header, encoding):
+    assert_array_equal(read(f"{header}\n" + rows(X, Y), encoding=encoding).values, Y)
+
+
+def test_row_longer_than_the_limit_of_a_csv_field(read):
+    values = np.arange(1500) + 0.5
+    assert_array_equal(read(rows(*values[:, None], form="{:100}", delimiter=" ")).values, values)
 
 
 @pytest.mark.parametrize("gap", ["", "nan", "N/A", "#DIV/0!"])
@@ -151,7 +168,7 @@ REFUSED = {
     "clock times": (rows([f"12:00:{s:02}" for s in range(20)], Y), "--columns 2"),
     "headings only": ("time,counts\n", "no rows of numbers"),
     "empty": ("", "empty"),
-    "binary": ("\0\1\2", "not UTF-8"),
+    "binary": ("\0\1\2", "not text.*FITS, TIFF"),
 }
 
 

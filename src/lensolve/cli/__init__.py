@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import signal
 import sys
 import warnings
 from collections.abc import Sequence
@@ -10,7 +11,7 @@ from typing import NoReturn
 import click
 
 from .commands import lensolve
-from .messages import REFUSALS, complain, show_warning
+from .messages import REFUSALS, complain, show_warning, silence_decoders
 
 __all__ = ["main"]
 
@@ -21,6 +22,9 @@ def main(args: Sequence[str] | None = None) -> NoReturn:
         # Searching SciPy's modules for garbage, as they load and at exit, takes a tenth of a run.
         gc.set_threshold(50_000)
         atexit.register(gc.freeze)
+        # A batch system ends a job with SIGTERM, which by default would leave drafts behind.
+        signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+        silence_decoders()
     with warnings.catch_warnings():
         warnings.showwarning = show_warning
         try:

@@ -84,7 +84,7 @@ def run(
     To resume a run into a folder or a .zarr store that was cut short, give the same command again.
     """
     from .dispatch import run_all
-    from .running import plan
+    from .planning import plan
 
     progress = sys.stderr.isatty() if progress is None else progress
     tasks = plan(data, output, suffix, report, settings, overwrite, progress)
@@ -106,12 +106,13 @@ def inspect(data: str, as_json: bool, **settings: Any) -> None:
     """Say what would be assumed about DATA, without solving."""
     from ..deconvolution import inspect as assess
     from ..io.results import to_json
-    from .job import command_notes, load_job
+    from .inputs import command_notes
+    from .job import load_job
 
     job = load_job(data, settings)
     found = assess(job.data.values, job.psf, **job.keywords)
     if as_json:
-        click.echo(to_json(found.record() | command_notes(data, settings)), nl=False)
+        click.echo(to_json(found.record() | command_notes(data, settings) | job.notes()), nl=False)
     else:
         click.echo(f"{job.describe()}\n{found.summary()}")
 

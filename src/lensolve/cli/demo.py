@@ -10,9 +10,9 @@ import lensolve as ls
 
 from .._typing import Array
 from ..io import Dataset
-from ..io.paths import check_writable
 from ..io.results import to_json
-from .running import check_picture_name, save_report
+from ..io.staging import check_writable
+from .reports import check_picture_name, save_report
 
 
 def cells(size: int, rng: np.random.Generator) -> Array:

@@ -6,9 +6,9 @@ import signal
 import threading
 import warnings
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from concurrent.futures import Executor, ProcessPoolExecutor, as_completed
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
 from typing import Any
 
@@ -17,21 +17,22 @@ from threadpoolctl import threadpool_limits
 
 from .._extras import require
 from ..io.results import to_json
-from .messages import complain, one_line, show_warning
-from .running import Outcome, Task, restore
+from .messages import REFUSALS, complain, one_line, show_warning, silence_decoders
+from .running import refused, restore
+from .task import Outcome, Task
 
 
 def run_all(tasks: list[Task], scheduler: str | None, as_json: bool) -> int:
     """Run the tasks and tell of them. Returns the exit status."""
     found, many = {}, len(tasks) > 1
-    ended = _outcomes(tasks, scheduler)
-    for task, outcome in _counted(ended, len(tasks)) if many and tasks[0].progress else ended:
-        found[task.data] = outcome
-        if outcome.status == "failed":
-            is_clear = not many or task.data in outcome.text
-            complain(outcome.text if is_clear else f"{task.data}: {outcome.text}")
-        elif not as_json and outcome.text:
-            click.echo(f"{outcome.text}\nWrote {', '.join(outcome.files)}" + "\n" * many)
+    with closing(_outcomes(tasks, scheduler)) as ended:
+        for task, outcome in _counted(ended, len(tasks)) if many and tasks[0].progress else ended:
+            found[task.data] = outcome
+            if outcome.status == "failed":
+                is_clear = not many or task.data in outcome.text
+                complain(outcome.text if is_clear else f"{task.data}: {outcome.text}")
+            elif not as_json and outcome.text:
+                click.echo(f"{outcome.text}\nWrote {', '.join(outcome.files)}" + "\n" * many)
 
     outcomes = [found[task.data] for task in tasks]
     if as_json:
@@ -54,17 +55,25 @@ def _counted(items: Iterator[Any], total: int) -> Iterator[Any]:
             bar.refresh()
 
 
-def _outcomes(tasks: list[Task], scheduler: str | None) -> Iterator[tuple[Task, Outcome]]:
+def _outcomes(
+    tasks: list[Task], scheduler: str | None
+) -> Generator[tuple[Task, Outcome], None, None]:
     """In the order in which they end. A store is run from here, as Dask spreads its tiles."""
     waiting = []
     for task in tasks:
         if earlier := task.finished():
-            yield task, earlier
-        else:
-            waiting.append(task)
+            task.tidy()
+            yield task, replace(earlier, status="already done")
+            continue
+        try:
+            waiting.append(task.cleared())
+        except REFUSALS as error:
+            yield task, refused(task, error)
     files = [task for task in waiting if not task.is_store]
     processes = min(tasks[0].settings["workers"] or 1, len(files))
     with ExitStack() as stack:
+        for task in files:
+            stack.callback(task.tidy)  # after the workers, which may have been killed
         executor = None
         if scheduler:
             executor = stack.enter_context(_client(scheduler)).get_executor(pure=False)
@@ -73,9 +82,9 @@ def _outcomes(tasks: list[Task], scheduler: str | None) -> Iterator[tuple[Task, 
         if executor:
             sent = {executor.submit(_restore_apart, task.portable()): task for task in files}
             for future in as_completed(sent):
-                task, error = sent[future], future.exception()
-                if error:
-                    yield task, Outcome(task.data, "failed", repr(error))
+                task = sent[future]
+                if death := future.exception():
+                    yield task, task.finished() or Outcome(task.data, "failed", repr(death))
                 else:
                     yield task, task.localised(future.result())
         for task in waiting:
@@ -84,7 +93,9 @@ def _outcomes(tasks: list[Task], scheduler: str | None) -> Iterator[tuple[Task, 
 
 
 def _restore_apart(task: Task) -> Outcome:
-    return restore(replace(task, settings=task.settings | {"workers": 1}, progress=False))
+    """A cluster runs a task again if its worker died, even after writing the result."""
+    alone = replace(task, settings=task.settings | {"workers": 1}, progress=False)
+    return alone.finished() or restore(alone)
 
 
 def _client(address: str) -> Any:
@@ -121,6 +132,7 @@ def _start_worker() -> None:
     threadpool_limits(1)
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     warnings.showwarning = show_warning
+    silence_decoders()
     threading.Thread(target=follow_parent, daemon=True).start()
 
 

@@ -1,9 +1,6 @@
 """From file names and options to the arguments of `deconvolve`."""
 
-import os
-import re
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,7 +10,9 @@ import lensolve as ls
 from .. import io
 from .._typing import Array
 from ..io.formats import format_name
-from .options import NOISE_LAWS, PRIORS, PSF_SHAPES
+from .data import read_data
+from .inputs import split_part
+from .options import NOISE_LAWS, NOISE_PARAMETERS, PRIORS, PSF_SHAPES
 
 #: Options that are keywords of `deconvolve` as they stand.
 _KEYWORDS = (
@@ -28,9 +27,6 @@ _KEYWORDS = (
     "pool",
     "memory",
 )
-_NOISE_PARAMETERS = ("sigma", "gain", "read_noise", "offset")
-#: Options that may name a file.
-FILE_OPTIONS = ("psf", "mask", "background", "exposure", *_NOISE_PARAMETERS)
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,30 +46,19 @@ class Job:
             parts.append(f"blurred along {','.join(map(str, self.axes))}")
         if steps := [f"{a.step:.4g} {a.unit}".strip() for a in data.axes if a.step]:
             parts.append(f"step {' x '.join(steps)}")
-        if data.sigma is not None:
+        if data.planes:
+            parts += [f"{name} as {meaning}" for name, meaning in data.planes.items()]
+        elif data.sigma is not None:
             parts.append("with a column of errors")
         return f"{data.path}: {', '.join(parts)}"
 
-
-def split_part(spec: str) -> tuple[Path, str | None]:
-    """FILE[PART] as a path and a part, unless a file has that very name."""
-    match = re.fullmatch(r"(.+)\[([^\[\]]+)\]", spec)
-    if match is None or Path(spec).exists():
-        return Path(spec), None
-    return Path(match[1]), match[2]
-
-
-def command_notes(spec: str, settings: dict[str, Any]) -> dict[str, Any]:
-    """All that decides the result: the options, and the size and time of each file read."""
-    given = {k: v for k, v in settings.items() if v is not None and k != "workers"}
-    paths = [split_part(name)[0] for name in filter(None, [spec, *map(given.get, FILE_OPTIONS)])]
-    found = {str(path): path.stat() for path in paths if os.path.exists(path)}
-    stamps = {name: [stat.st_size, stat.st_mtime_ns] for name, stat in found.items()}
-    return {"command": {"data": spec, **given}, "inputs": stamps}
+    def notes(self) -> dict[str, Any]:
+        """What the record should say of how the file was read."""
+        return {"planes": self.data.planes} if self.data.planes else {}
 
 
 def load_job(spec: str, settings: dict[str, Any]) -> Job:
-    data = _read_data(spec, settings)
+    data = read_data(spec, settings)
     axes = _axes(settings["axes"], data)
     psf = _psf(settings["psf"], data, axes, check_steps=not settings["ignore_steps"])
 
@@ -84,8 +69,10 @@ def load_job(spec: str, settings: dict[str, Any]) -> Job:
     for name in ("background", "exposure"):
         if settings[name] is not None:
             keywords[name] = _value(name, settings[name], data, axes)
+    if data.mask is not None:
+        keywords["mask"] = data.mask
     if settings["mask"] is not None:
-        keywords["mask"] = _map(settings["mask"], data, axes) != 0
+        keywords["mask"] = keywords.get("mask", False) | (_map(settings["mask"], data, axes) != 0)
     if settings["valid"] is not None:
         keywords["mask"] = keywords.get("mask", False) | _outside(settings["valid"], data, axes)
     if settings["prior"] is not None:
@@ -93,16 +80,6 @@ def load_job(spec: str, settings: dict[str, Any]) -> Job:
         keywords["prior"] = getattr(ls.priors, PRIORS[name])(*arguments)
     keywords |= _noise(settings, data, axes, keywords.get("mask", False))
     return Job(data, axes, psf, keywords)
-
-
-def _read_data(spec: str, settings: dict[str, Any]) -> io.Dataset:
-    path, part = split_part(spec)
-    for option, kind in (("hdu", "fits"), ("columns", "text")):
-        if settings[option] is not None and part is None:
-            if format_name(path) != kind:
-                raise ValueError(f"{path}: --{option} applies only to {kind} files")
-            part = settings[option]
-    return io.read(path, part)
 
 
 def _axes(given: str | tuple[int, ...] | None, data: io.Dataset) -> tuple[int, ...]:
@@ -182,12 +159,12 @@ def _noise(
     """The keyword `noise`: the law named, or else the simplest that takes the parameters given."""
     given = {
         name: None if spec.lower() == "auto" else _value(name, spec, data, axes)
-        for name in _NOISE_PARAMETERS
+        for name in NOISE_PARAMETERS
         if (spec := settings[name]) is not None
     }
     law = settings["noise"]
-    if data.sigma is not None and not given and law in (None, "gaussian"):
-        return _from_error_column(data, mask)
+    if data.sigma is not None:
+        return _from_errors(data, mask)
     if law is None and not given:
         return {}
     fitting = [name for name, (_, takes) in NOISE_LAWS.items() if set(given) <= set(takes)]
@@ -199,7 +176,7 @@ def _noise(
     return {"noise": getattr(ls.noise, NOISE_LAWS[law or fitting[0]][0])(**given)}
 
 
-def _from_error_column(data: io.Dataset, mask: Array) -> dict[str, Any]:
+def _from_errors(data: io.Dataset, mask: Array) -> dict[str, Any]:
     sigma = np.asarray(data.sigma)
     unused = mask | np.isnan(data.values) | np.isnan(sigma)
     wrong = ~unused & ~((sigma > 0) & np.isfinite(sigma))

@@ -1,5 +1,6 @@
 """Errors and warnings as single lines, in the command line's own terms."""
 
+import logging
 import re
 from typing import Any
 
@@ -43,3 +44,8 @@ def complain(message: object) -> None:
 
 def show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
     click.echo(f"warning: {one_line(message)}", err=True)
+
+
+def silence_decoders() -> None:
+    """tifffile logs each odd tag, often hundreds. Whatever harms the samples is an error here."""
+    logging.getLogger("tifffile").disabled = True

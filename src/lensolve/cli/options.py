@@ -13,6 +13,7 @@ NOISE_LAWS = {
     "high-count": ("HighCount", ()),
     "log-normal": ("LogNormal", ("sigma",)),
 }
+NOISE_PARAMETERS = ("sigma", "gain", "read_noise", "offset")
 PRIORS = {
     "smoothness": "Smoothness",
     "edges": "Edges",
@@ -155,6 +156,12 @@ _PROBLEM = (
     click.option("--hdu", metavar="NUMBER|NAME", help="The HDU of FITS data."),
     click.option(
         "--columns", metavar="X,Y[,SIGMA]", help="Columns of text data, by name or from 1."
+    ),
+    click.option(
+        "--ignore-planes",
+        is_flag=True,
+        default=None,
+        help="Do not use the error and quality extensions of FITS data.",
     ),
     click.option("--ignore-steps", is_flag=True, help="Use a PSF whose file gives another step."),
 )

@@ -17,7 +17,7 @@ from dask.highlevelgraph import HighLevelGraph
 from .._typing import Array
 from .._warnings import warn
 from ..io.dataset import Dataset, with_labels
-from ..io.zarr import TileStore
+from ..io.zarr.tiles import TileStore
 from ..operators.boundaries import along
 from ..solvers import ConvergenceWarning
 from .assembled import Assembled, Piece, frame_records, layers

@@ -36,6 +36,8 @@ class Row(NamedTuple):
 def split_rows(text: str) -> tuple[list[Row], str]:
     """The rows of `text` that are not blank, and the delimiter that they were split at."""
     lines = [(number, line) for number, line in enumerate(text.split("\n"), 1) if line.strip()]
+    # A signal in one row is a single cell under the wrong delimiter, and may pass csv's limit.
+    csv.field_size_limit(max([csv.field_size_limit(), *(len(line) for _, line in lines)]))
     sample = lines[:: len(lines) // 200 + 1]
     delimiter = max(_DELIMITERS, key=lambda candidate: _score(sample, candidate))
     if delimiter == "," and _is_lone_column([line.strip() for _, line in sample]):

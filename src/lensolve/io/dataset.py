@@ -1,6 +1,7 @@
 """What is read from a file, and what is asked of a result to write or draw it."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -11,6 +12,8 @@ from .._typing import Array
 #: Labels of the axes along which frames are independent: time, channel, colour sample.
 BATCH_LABELS = frozenset("TCS")
 UNKNOWN = "Q"
+#: How `Dataset.planes` starts to describe one that holds flags, and not errors.
+BAD_PIXELS = "bad pixels"
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,13 +29,25 @@ class Axis:
     positions: Array | None = None
 
 
+@dataclass(frozen=True)
+class Channel:
+    """One channel of a microscope's image."""
+
+    name: str | None = None
+    #: For display, as 0xRRGGBB.
+    colour: int | None = None
+    #: Wavelengths, in nanometres.
+    excitation: float | None = None
+    emission: float | None = None
+
+
 @dataclass(frozen=True, eq=False)
 class Dataset:
     """An array, with what its file says about it."""
 
     values: Array
     axes: tuple[Axis, ...]
-    #: The standard deviation of each value, from a column of errors.
+    #: The standard deviation of each value, from a column or a plane of errors.
     sigma: Array | None = None
     unit: str = ""
     #: For a picture, the bits in a sample.
@@ -41,11 +56,23 @@ class Dataset:
     header: Any = None
     extensions: tuple[Any, ...] = ()
     path: Path | None = None
+    #: True where the file marks a sample as bad.
+    mask: Array | None = None
+    #: For FITS, the extensions behind `sigma` and `mask`: what each was taken for, by its name.
+    planes: dict[str, str] = field(default_factory=dict)
+    #: One for each index of the axis C, or one if there is no such axis; or none.
+    channels: tuple[Channel, ...] = ()
 
     @classmethod
     def plain(cls, values: Array, labels: str = "", **facts: Any) -> "Dataset":
         """An array of whose axes nothing is known, save perhaps their labels."""
         return cls(values, tuple(map(Axis, labels or UNKNOWN * values.ndim)), **facts)
+
+    def with_channels(self, channels: Sequence[Channel]) -> "Dataset":
+        """The same with these channels, if they say something and its axes agree with them."""
+        sizes = [n for n, label in zip(self.values.shape, self.labels, strict=True) if label == "C"]
+        fit = (sizes or [1]) == [len(channels)] and set(channels) != {Channel()}
+        return replace(self, channels=tuple(channels)) if fit else self
 
     @property
     def labels(self) -> str:
@@ -108,4 +135,4 @@ def with_labels(source: Dataset, blurred: tuple[int, ...]) -> Dataset:
             free = ["S"] if i == len(shape) - 1 and shape[i] in (3, 4) else frames
         if free:
             axes[i] = replace(axes[i], label=free.pop())
-    return replace(source, axes=tuple(axes))
+    return replace(source, axes=tuple(axes), channels=()).with_channels(source.channels)

@@ -8,10 +8,10 @@ from typing import Protocol, cast
 
 from .._typing import Array
 from .dataset import Dataset
-from .paths import is_store, split_name
+from .paths import FITS_COMPRESSIONS, FITS_SUFFIXES, beside, is_ome, is_store, split_name
 
 _WRITTEN = {
-    **dict.fromkeys((".fits", ".fit", ".fts", ".fits.gz"), "fits"),
+    **dict.fromkeys((*FITS_SUFFIXES, ".fits.gz"), "fits"),
     **dict.fromkeys((".tif", ".tiff", ".ome.tif", ".ome.tiff"), "tiff"),
     ".npy": "npy",
     **dict.fromkeys((".csv", ".tsv", ".txt", ".dat"), "text"),
@@ -20,7 +20,8 @@ _WRITTEN = {
 }
 _READ = {
     **_WRITTEN,
-    **dict.fromkeys((".fit.gz", ".fts.gz", ".fits.bz2", ".fits.fz", ".fz"), "fits"),
+    **{suffix + packed: "fits" for suffix in FITS_SUFFIXES for packed in FITS_COMPRESSIONS},
+    ".fz": "fits",
     **dict.fromkeys((".lsm", ".stk", ".btf", ".ome.btf"), "tiff"),
     **dict.fromkeys((".jpg", ".jpeg", ".bmp"), "picture"),
 }
@@ -35,14 +36,19 @@ _OUTPUT_SUFFIX = {
 
 
 class Format(Protocol):
-    """What a format's module defines. Layers are a result's arrays by name, the estimate first."""
+    """What a format's module defines. Layers are a result's arrays by name, the estimate first.
+
+    One that cannot hold every array also has ``check_layout(path, layout)``, and one whose files
+    may refer to others has ``members(path)``.
+    """
 
     def read(self, path: Path, part: str | None) -> Dataset: ...
-    def companions(self, path: Path, layout: Dataset) -> list[Path]:
-        """The other files that `write` may make. Raises if the format cannot hold `layout`."""
+    def companions(self, path: Path) -> list[Path]:
+        """The other files that `write` may make."""
 
     def write(self, path: Path, layers: dict[str, Array], layout: Dataset) -> None: ...
-    def read_layers(self, path: Path) -> dict[str, Array]: ...
+    def read_layers(self, path: Path, labels: str) -> dict[str, Array]:
+        """What `write` stored of a layout with these labels, in any shape of the same order."""
 
 
 def format_name(path: Path) -> str:
@@ -51,7 +57,8 @@ def format_name(path: Path) -> str:
 
 def output_suffix(path: Path) -> str:
     """The suffix under which the result from the input `path` loses nothing."""
-    return _OUTPUT_SUFFIX[format_name(path)]
+    suffix = _OUTPUT_SUFFIX[format_name(path)]
+    return ".ome.zarr" if suffix == ".zarr" and is_ome(path) else suffix
 
 
 def _module(path: Path) -> Format:
@@ -62,6 +69,27 @@ def output_format(path: Path) -> Format:
     if split_name(path)[1].lower() not in _WRITTEN:
         raise ValueError(f"{path}: the suffix picks the format; use one of {', '.join(_WRITTEN)}")
     return _module(path)
+
+
+def namesakes(path: Path) -> list[Path]:
+    """The names that results with the same stem would have in the other formats."""
+    own = split_name(path)[1].lower()
+    return [beside(path, suffix=suffix) for suffix in _WRITTEN if suffix != own]
+
+
+def check_layout(path: Path, layout: Dataset) -> None:
+    """Raise if the format of the output `path` cannot hold an array laid out so."""
+    if check := getattr(output_format(path), "check_layout", None):
+        check(path, layout)
+
+
+def input_files(path: Path) -> list[Path]:
+    """`path`, and the other files of its set, which reading it opens too."""
+    try:
+        members = getattr(_module(path), "members", None)
+        return list(dict.fromkeys([path, *(members(path) if members else ())]))
+    except Exception:  # `read` will say what is wrong with it
+        return [path]
 
 
 def read(path: str | PathLike[str], part: str | int | None = None) -> Dataset:

@@ -7,6 +7,7 @@ import numpy as np
 
 from .._typing import Array
 from .dataset import BATCH_LABELS, Axis, Dataset
+from .units import in_base_unit
 
 #: Headings of columns that count samples, and so say nothing of their size.
 _COUNTER = re.compile(r"(ch|chan|channel|index|idx|i|n|bin|pix|pixel|px|sample|point)s?\b", re.I)
@@ -98,13 +99,15 @@ def _opposed(first: Axis, second: Axis) -> bool:
 
 def _comparable(first: Axis, second: Axis) -> bool:
     counters = [bool(_COUNTER.match(axis.name)) for axis in (first, second)]
-    return first.unit == second.unit and counters[0] == counters[1]
+    units = [in_base_unit(1, axis.unit)[1] for axis in (first, second)]
+    return units[0] == units[1] and counters[0] == counters[1]
 
 
 def _check_step(psf: Dataset, own: Axis, data: Axis) -> None:
     if not (own.step and data.step and _comparable(own, data)):
         return
-    if abs(abs(own.step / data.step) - 1) > 0.01 + _step_error(own) + _step_error(data):
+    ratio = in_base_unit(own.step, own.unit)[0] / in_base_unit(data.step, data.unit)[0]
+    if abs(abs(ratio) - 1) > 0.01 + _step_error(own) + _step_error(data):
         steps = [f"{abs(axis.step or 0):.6g} {axis.unit}".strip() for axis in (own, data)]
         raise ValueError(
             f"{psf.path}: the PSF has a step of {steps[0]}, but the data {steps[1]}; resample it "
@@ -114,6 +117,6 @@ def _check_step(psf: Dataset, own: Axis, data: Axis) -> None:
 
 def _step_error(axis: Axis) -> float:
     """The relative error that rounded positions leave in the step."""
-    if axis.positions is None:
+    if axis.positions is None or len(axis.positions) < 2:
         return 0.0
     return float(np.ptp(np.diff(axis.positions)) / np.ptp(axis.positions))

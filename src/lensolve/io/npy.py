@@ -16,7 +16,7 @@ def read(path: Path, part: str | None) -> Dataset:
         return Dataset.plain(np.lib.format.read_array(file, allow_pickle=False))
 
 
-def companions(path: Path, layout: Dataset) -> list[Path]:
+def companions(path: Path) -> list[Path]:
     return [layer_files(path)["std"]]
 
 
@@ -27,5 +27,5 @@ def write(path: Path, layers: dict[str, Array], layout: Dataset) -> None:
                 np.save(file, layers[name])
 
 
-def read_layers(path: Path) -> dict[str, Array]:
+def read_layers(path: Path, labels: str) -> dict[str, Array]:
     return {name: np.load(file) for name, file in layer_files(path).items() if file.exists()}

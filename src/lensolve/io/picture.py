@@ -1,9 +1,11 @@
 """PNG, JPEG and BMP. Values are taken as stored, with no gamma curve undone."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
-import imageio.v3 as iio
 import numpy as np
+from PIL import ExifTags, Image
 
 from .._typing import Array
 from .._warnings import warn
@@ -17,18 +19,42 @@ def read(path: Path, part: str | None) -> Dataset:
         raise ValueError(f"a picture holds one array, so there is no part {part!r} to pick")
     if _is_deep_colour_png(path):
         raise ValueError("a 16-bit PNG with colour or alpha would be read as 8-bit; use TIFF")
-    facts = iio.immeta(path, index=0, plugin="pillow", exclude_applied=False)
-    mode = {"P": "RGBA", "PA": "RGBA", "CMYK": "RGB"}.get(facts["mode"])
-    values = iio.imread(path, index=0, plugin="pillow", mode=mode)
-    values = _upright(values, facts.get("Orientation", 1))
+    with _opened(path) as picture:
+        mode = {"P": "RGBA", "PA": "RGBA", "CMYK": "RGB"}.get(picture.mode)
+        values = np.array(picture.convert(mode) if mode else picture)
+        # Without a palette or an alpha channel, a PNG may name one value as transparent.
+        clear_value = None if mode else picture.info.get("transparency")
+        values = _upright(values, picture.getexif().get(ExifTags.Base.Orientation, 1))
     depth = 8 * values.itemsize
-    if values.ndim == 3 and values.shape[-1] in (2, 4):
+    values, clear = np.atleast_3d(values), np.False_
+    if values.shape[-1] in (2, 4):
         values, clear = values[..., :-1], values[..., -1:] == 0
-        if clear.any():
-            values = np.where(clear, np.float32("nan"), values)
-    if values.ndim == 3 and values.shape[-1] == 1:
+    elif clear_value is not None:
+        clear = (values == np.array(clear_value).astype(values.dtype)).all(-1, keepdims=True)
+    if clear.any():
+        values = np.where(clear, np.float32("nan"), values)
+    if values.shape[-1] == 1:
         values = values[..., 0]
     return Dataset.plain(values, "YXS"[: values.ndim], depth=depth)
+
+
+def title_of(path: Path) -> str | None:
+    try:
+        with _opened(path) as picture:
+            return picture.info.get("Title")
+    except OSError:
+        return None
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[Image.Image]:
+    """Without Pillow's limit on pixels, which guards servers and which a mosaic may pass."""
+    limit, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, None
+    try:
+        with Image.open(path) as picture:
+            yield picture
+    finally:
+        Image.MAX_IMAGE_PIXELS = limit
 
 
 def _is_deep_colour_png(path: Path) -> bool:
@@ -49,12 +75,15 @@ def _floats(path: Path) -> Path:
     return beside(path, ".float", ".tif")
 
 
-def companions(path: Path, layout: Dataset) -> list[Path]:
+def check_layout(path: Path, layout: Dataset) -> None:
     if (layout.labels, layout.depth) not in (("YX", 8), ("YX", 16), ("YXS", 8)):
         raise ValueError(
             f"{path}: PNG holds only whole numbers, so it is written only for data read from a "
             "PNG, JPEG or BMP picture; use .tif"
         )
+
+
+def companions(path: Path) -> list[Path]:
     return list(layer_files(_floats(path)).values())
 
 
@@ -69,8 +98,8 @@ def write(path: Path, layers: dict[str, Array], layout: Dataset) -> None:
             f"{clipped} values lie outside the range of {path.name} and are clipped there; "
             f"{_floats(path).name} has them all",
         )
-    iio.imwrite(path, shown.astype(dtype), plugin="pillow", extension=".png")
+    Image.fromarray(shown.astype(dtype)).save(path, "PNG")
 
 
-def read_layers(path: Path) -> dict[str, Array]:
-    return tiff.read_layers(_floats(path))
+def read_layers(path: Path, labels: str) -> dict[str, Array]:
+    return tiff.read_layers(_floats(path), labels)

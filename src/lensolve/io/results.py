@@ -2,7 +2,7 @@
 
 import json
 import math
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -12,11 +12,12 @@ import numpy as np
 from .. import __version__
 from .._typing import Array
 from .dataset import Dataset, Restoration, blurred_axes, layout_of
-from .formats import output_format
-from .paths import beside, check_writable, staged
+from .formats import check_layout, namesakes, output_format
+from .paths import beside, split_name
+from .staging import check_writable, staged
 
 #: Raised when a stored result changes meaning; `load_result` must keep opening every earlier one.
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,12 +33,28 @@ class StoredResult:
 
 
 def record_path(path: Path) -> Path:
-    return beside(path, suffix=".json")
+    """NAME.json; or NAME.tif.json, say, where a result in another format has that name."""
+    usual, own = beside(path, suffix=".json"), path.with_name(f"{path.name}.json")
+    suffix = split_name(path)[1]
+    if _suffix_served(own) == suffix:
+        return own
+    served = _suffix_served(usual)
+    if served == "":  # a record of format 1 serves every result with its stem
+        return own if any(other.exists() for other in namesakes(path)) else usual
+    return usual if served in (None, suffix) else own
 
 
-def output_files(path: Path, layout: Dataset) -> list[Path]:
+def _suffix_served(record: Path) -> str | None:
+    """Of the result that a record belongs to; empty if it does not say, None if it is no record."""
+    try:
+        return json.loads(record.read_bytes())["stored"].get("suffix", "")
+    except (OSError, ValueError, LookupError, TypeError, AttributeError):
+        return None
+
+
+def output_files(path: Path) -> list[Path]:
     """Every file that saving to `path` may write, the record last."""
-    return [path, *output_format(path).companions(path, layout), record_path(path)]
+    return [path, *output_format(path).companions(path), record_path(path)]
 
 
 def to_json(record: Any) -> str:
@@ -55,18 +72,23 @@ def _plain(value: Any) -> Any:
     return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
-def stored_record(layout: Dataset, axes: tuple[int, ...], record: dict[str, Any]) -> bytes:
+def stored_record(
+    path: Path, layout: Dataset, axes: tuple[int, ...], with_std: bool, record: dict[str, Any]
+) -> bytes:
     """The contents of NAME.json, for an estimate laid out so and blurred along `axes`."""
     header = {
         "format_version": FORMAT_VERSION,
         "lensolve_version": __version__,
         "stored": {
+            "suffix": split_name(path)[1],
+            "with_std": with_std,
             "shape": layout.values.shape,
             "dtype": layout.values.dtype.name,
             "labels": layout.labels,
             "steps": [axis.step for axis in layout.axes],
             "step_units": [axis.unit for axis in layout.axes],
             "blurred_axes": axes,
+            "channels": [asdict(channel) for channel in layout.channels],
         },
     }
     return to_json(header | record | header).encode()
@@ -86,8 +108,9 @@ def save_result(
     """
     path = Path(path)
     layout = layout_of(result, source)
-    *arrays, record_file = files = output_files(path, layout)
-    check_writable(arrays, overwrite)  # before the error map, which is slow
+    check_layout(path, layout)
+    files = output_files(path)
+    check_writable(files, overwrite)  # before the error map, which is slow
 
     layers = {"estimate": layout.values}
     if with_std:
@@ -96,23 +119,24 @@ def save_result(
         layers |= {
             name: np.asarray(getattr(result, name)) for name in ("data", "fitted", "residuals")
         }
-    record = stored_record(layout, blurred_axes(result), result.record() | (notes or {}))
-
-    # One result saved as NAME.fits and NAME.tif shares its record.
-    shared = not overwrite and record_file.is_file() and record_file.read_bytes() == record
-    with staged(arrays if shared else files, overwrite) as scratch:
+    facts = result.record() | (notes or {})
+    record = stored_record(path, layout, blurred_axes(result), with_std, facts)
+    with staged(files, overwrite) as scratch:
         output_format(path).write(scratch / path.name, layers, layout)
-        (scratch / record_file.name).write_bytes(record)
+        (scratch / files[-1].name).write_bytes(record)
     return [file for file in files if file.exists()]
 
 
 def load_result(path: str | PathLike[str]) -> StoredResult:
     """Read back what `save_result` wrote to `path`, in this release or an earlier one."""
     path = Path(path)
-    record = json.loads(record_path(path).read_bytes())
+    file = record_path(path)
+    if not file.exists():  # results of format 1 may share a record
+        file = beside(path, suffix=".json")
+    record = json.loads(file.read_bytes())
     version = record.get("format_version") if isinstance(record, dict) else None
     if not isinstance(version, int):
-        raise ValueError(f"{record_path(path)} is not the record of a lensolve result")
+        raise ValueError(f"{file} is not the record of a lensolve result")
     if version > FORMAT_VERSION:
         raise ValueError(
             f"{path} has format version {version}, and this lensolve reads up to "
@@ -121,8 +145,12 @@ def load_result(path: str | PathLike[str]) -> StoredResult:
     if not path.exists():
         raise FileNotFoundError(f"{path}: no such file")
     stored = record["stored"]
+    owner = beside(path, suffix=stored.get("suffix"))
+    if owner.exists() and not owner.samefile(path):
+        raise FileNotFoundError(f"{path} has no record; {file} is that of {owner}")
     layers = {
         name: np.asarray(values, dtype=stored["dtype"]).reshape(stored["shape"])
-        for name, values in output_format(path).read_layers(path).items()
+        for name, values in output_format(path).read_layers(path, stored["labels"]).items()
+        if name != "std" or stored.get("with_std", True)
     }
     return StoredResult(record, **layers)

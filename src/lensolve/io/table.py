@@ -24,10 +24,6 @@ class Table:
 
 def parse(text: str) -> Table:
     """The one table in `text`, less the header above it and the footer below."""
-    if "\0" in text:
-        raise ValueError(
-            "a file with this suffix is read as text columns, but this is not UTF-8 text"
-        )
     rows, delimiter = split_rows(text)
     patterns = Counter(row.kinds for row in rows if "n" in row.kinds)
     if not patterns:
@@ -144,5 +140,6 @@ def _names(header: list[Row], places: list[int], width: int, delimiter: str) -> 
     ):
         names, units = found
         if units[places[0]] not in ("x", "t"):
-            return {i: f"{names[i]} ({units[i].strip('()[]')})".removesuffix(" ()") for i in places}
+            bare = {i: units[i].strip("()[]") for i in places}
+            return {i: names[i] + f" ({bare[i]})" * bool(bare[i].strip("-")) for i in places}
     return {i: found[-1][i] for i in places if i < len(found[-1])}

@@ -4,6 +4,7 @@ import csv
 import re
 from pathlib import Path
 
+import chardet
 import numpy as np
 
 from .._typing import Array
@@ -15,11 +16,13 @@ _DEVIATION = re.compile(
     r"|^[es]$",
     re.IGNORECASE,
 )
+#: A table has too few words to tell one code page from another, so only the Western one is offered.
+_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252")
 _CHOOSE = "choose with --columns X,Y or X,Y,SIGMA, or as in FILE[1,2]"
 
 
 def read(path: Path, part: str | None) -> Dataset:
-    table = parse(path.read_text(encoding="utf-8-sig", errors="replace"))
+    table = parse(_decoded(path))
     if part == "all" or (part is None and len(table.lines) == 1 and not table.names):
         image = np.column_stack(list(table.columns.values()))
         return Dataset.plain(image[0] if len(image) == 1 else image)
@@ -30,6 +33,17 @@ def read(path: Path, part: str | None) -> Dataset:
         sigma=None if sigma is None else table.columns[sigma],
         unit=table.names.get(y, ""),
     )
+
+
+def _decoded(path: Path) -> str:
+    content = path.read_bytes()
+    found = chardet.detect(content, max_bytes=len(content), include_encodings=_ENCODINGS)
+    if found["encoding"] is None:
+        raise ValueError(
+            "a file with this suffix is read as text columns, but this is not text; the other "
+            "formats are FITS, TIFF, PNG, JPEG, BMP, .npy and .zarr"
+        )
+    return path.read_text(found["encoding"], errors="replace")
 
 
 def _listing(table: Table) -> str:
@@ -146,7 +160,7 @@ def _delimiter(path: Path) -> str:
     return "," if path.suffix.lower() == ".csv" else "\t"
 
 
-def companions(path: Path, layout: Dataset) -> list[Path]:
+def companions(path: Path) -> list[Path]:
     return []
 
 
@@ -168,7 +182,7 @@ def write(path: Path, layers: dict[str, Array], layout: Dataset) -> None:
         writer.writerows(zip(*(column.ravel().tolist() for column in columns), strict=True))
 
 
-def read_layers(path: Path) -> dict[str, Array]:
+def read_layers(path: Path, labels: str) -> dict[str, Array]:
     with path.open(encoding="utf-8", newline="") as file:
         names = next(csv.reader(file, delimiter=_delimiter(path)))
         columns = np.loadtxt(file, delimiter=_delimiter(path), ndmin=2).T

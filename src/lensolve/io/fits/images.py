@@ -8,10 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from .. import __version__
-from .._extras import require
-from .._typing import Array
-from .dataset import BATCH_LABELS, UNKNOWN, Axis, Dataset
+from ... import __version__
+from ..._extras import require
+from ..._typing import Array
+from ..dataset import BATCH_LABELS, UNKNOWN, Axis, Dataset
+from ..units import symbol_of
+from .planes import SCIENCE, with_planes
 
 fits = require("astropy.io.fits", "fits", "FITS")
 
@@ -26,12 +28,14 @@ _COORDINATES = re.compile(
 )
 #: Extensions that hold distortion and coordinate tables.
 _COORDINATE_TABLES = ("D2IMARR", "WCSDVARR", "WCS-TAB", "WCS-TABLE")
+_BLOCK = 2880
 
 
 def read(path: Path, part: str | None) -> Dataset:
     with warnings.catch_warnings():
-        warnings.filterwarnings("error", "File may have been truncated")
+        warnings.filterwarnings("ignore", "File may have been truncated")
         with path.open("rb") as file, fits.open(file, memmap=False) as hdus:
+            _check_length(path, hdus)
             hdu = _pick(hdus, part)
             blank = hdu.header.get("BLANK")
             zero = hdu.header.get("BZERO", 0)
@@ -41,9 +45,20 @@ def read(path: Path, part: str | None) -> Dataset:
             if hdu is not hdus[0] and hdus[0].size == 0:
                 header.extend(hdus[0].header, unique=True)
             tables = tuple(one.copy() for one in hdus if one.name in _COORDINATE_TABLES)
-    axes = tuple(_axis(header, values.ndim - i, values.shape) for i in range(values.ndim))
-    unit = str(header.get("BUNIT", ""))
-    return Dataset(values, axes, unit=unit, header=header, extensions=tables)
+            axes = tuple(_axis(header, values.ndim - i, values.shape) for i in range(values.ndim))
+            unit = str(header.get("BUNIT", ""))
+            image = Dataset(values, axes, unit=unit, header=header, extensions=tables)
+            return with_planes(image, hdu, hdus)
+
+
+def _check_length(path: Path, hdus: Any) -> None:
+    """Many programs leave out the padding of the last block, which loses nothing."""
+    if not hasattr(hdus[-1], "fileinfo"):  # a unit that declares itself non-standard
+        return
+    last = hdus[-1].fileinfo()
+    missing = last["datLoc"] + last["datSpan"] - path.stat().st_size
+    if missing >= _BLOCK and not last["file"].compression:
+        raise ValueError(f"the file is cut short, by {missing} bytes")
 
 
 def _pick(hdus: Any, part: str | None) -> Any:
@@ -51,7 +66,7 @@ def _pick(hdus: Any, part: str | None) -> Any:
     if not images:
         raise ValueError("no HDU holds an image; bin an event list, or save a table as CSV")
     if part is not None:
-        wanted = part.upper().replace(" ", "")
+        wanted = re.sub(r"\s*,\s*", ",", part.strip().upper())
         chosen = [
             hdu
             for i, hdu in images.items()
@@ -60,7 +75,7 @@ def _pick(hdus: Any, part: str | None) -> Any:
     elif 0 in images or len(images) == 1:
         chosen = [images[min(images)]]
     else:
-        chosen = [hdu for hdu in images.values() if hdu.name in ("SCI", "IMAGE", "DATA", "FLUX")]
+        chosen = [hdu for hdu in images.values() if hdu.name in SCIENCE]
     if len(chosen) != 1:
         listing = ", ".join(f"{i} {hdu.name} {hdu.shape}" for i, hdu in images.items())
         raise ValueError(f"pick an image HDU with --hdu, or as in FILE[{min(images)}]: {listing}")
@@ -86,22 +101,22 @@ def _axis(header: Any, number: int, shape: tuple[int, ...]) -> Axis:
 
     if any(f"CD{n}_{number}" in header for n in numbers):
         column = [float(header.get(f"CD{n}_{number}", 0)) for n in numbers]
-    elif f"CDELT{number}" in header:
+    elif f"CDELT{number}" in header or any(f"PC{n}_{number}" in header for n in numbers):
         column = [
             float(header.get(f"CDELT{n}", 1)) * float(header.get(f"PC{n}_{number}", n == number))
             for n in numbers
         ]
     else:
         return Axis(label)
-    unit = str(header.get(f"CUNIT{number}", "deg" if number in sky else "")).strip()
+    unit = str(header.get(f"CUNIT{number}", "")).strip() or ("deg" if number in sky else "")
     if len(shape) > 1 or len(kind) > 4 and kind[4] == "-" or header.get("DC-FLAG") == 1:
-        return Axis(label, math.hypot(*column) or None, unit.replace("um", "µm"))
+        return Axis(label, math.hypot(*column) or None, symbol_of(unit))
     pixels = np.arange(1, shape[0] + 1) - float(header.get("CRPIX1", 0))
     positions = float(header.get("CRVAL1", 0)) + column[0] * pixels
     return Axis(label, column[0] or None, unit, str(header.get("CTYPE1", "x")), positions)
 
 
-def companions(path: Path, layout: Dataset) -> list[Path]:
+def companions(path: Path) -> list[Path]:
     return []
 
 
@@ -138,7 +153,7 @@ def _ascii(text: str) -> str:
     return re.sub(r"[^ -~]", "?", re.sub("[µμ]", "u", text))
 
 
-def read_layers(path: Path) -> dict[str, Array]:
+def read_layers(path: Path, labels: str) -> dict[str, Array]:
     with fits.open(path, memmap=False) as hdus:
         names = [name for name in ("std", "data", "fitted", "residuals") if name in hdus]
         return {"estimate": hdus[0].data} | {name: hdus[name].data for name in names}

@@ -1,0 +1,37 @@
+"""The page of pictures that `--report` draws."""
+
+from pathlib import Path
+
+from ..io.dataset import Dataset, Restoration
+from ..io.staging import staged
+
+_PICTURES = (".png", ".pdf", ".svg")
+_SIGNATURE = {"Title": "lensolve report"}
+
+
+def check_picture_name(path: Path) -> None:
+    if path.suffix.lower() not in _PICTURES:
+        raise ValueError(f"{path}: a report is drawn as {', '.join(_PICTURES)}")
+
+
+def check_not_data(path: Path) -> None:
+    """In ``--report *.png`` the shell makes the first input the name of the report."""
+    if not (path.is_file() and path.suffix.lower() == ".png"):
+        return
+    from ..io.picture import title_of
+
+    if title_of(path) != _SIGNATURE["Title"]:
+        raise FileExistsError(
+            f"--report would replace {path}, which is not a report; if it is an input, put "
+            "--report after the inputs, and otherwise choose another name"
+        )
+
+
+def save_report(
+    result: Restoration, path: Path, source: Dataset | None, overwrite: bool, with_std: bool = True
+) -> None:
+    from ..plots import report
+
+    with staged([path], overwrite) as scratch:
+        figure = report(result, source, with_std)
+        figure.savefig(scratch / path.name, dpi=110, metadata=_SIGNATURE)

@@ -1,0 +1,117 @@
+"""One input of `lensolve run`: the files that it writes, and what earlier attempts left."""
+
+import json
+import os
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from ..io.formats import format_name
+from ..io.results import output_files, record_path, to_json
+from ..io.staging import check_writable, discard_drafts, drafts_folder
+from .inputs import FILE_OPTIONS, split_part
+
+
+@dataclass(frozen=True)
+class Outcome:
+    data: str
+    #: "done", "already done", "not converged", "partly failed" (some frames) or "failed".
+    status: str
+    #: The summary, or the error.
+    text: str
+    files: tuple[str, ...] = ()
+    record: dict[str, Any] | None = None
+
+
+def status_of(record: dict[str, Any]) -> str:
+    if record.get("batch", {}).get("errors"):
+        return "partly failed"
+    return "done" if record["solve"]["converged"] else "not converged"
+
+
+@dataclass(frozen=True)
+class Task:
+    """All that is needed to restore one input, in any process."""
+
+    data: str
+    output: Path
+    report: Path | None
+    settings: dict[str, Any]
+    overwrite: bool
+    progress: bool
+    #: What the stored record says of how the task was asked for, which also identifies it.
+    notes: dict[str, Any]
+    #: Whether a result of the same task is taken as it is, as in a folder of them.
+    resumes: bool
+
+    @property
+    def is_store(self) -> bool:
+        return format_name(split_part(self.data)[0]) == "zarr"
+
+    @property
+    def goes_by_tiles(self) -> bool:
+        """Whether its result is written tile by tile, and so never held whole."""
+        return self.is_store and format_name(self.output) == "zarr"
+
+    def files(self) -> list[Path]:
+        """Every file that it may write or remove."""
+        return [*output_files(self.output), *filter(None, [self.report])]
+
+    def cleared(self) -> "Task":
+        """The same, once no other's file is in its way. Any that appears from now is its own."""
+        overwrite = self.overwrite or self._was_cut_short()
+        check_writable(self.files(), overwrite)
+        return replace(self, overwrite=overwrite, resumes=True)
+
+    def finished(self) -> Outcome | None:
+        """The outcome, if an earlier attempt got this far. A record is written after its arrays."""
+        if not self.resumes or self.overwrite:
+            return None
+        files = [self.output, *filter(None, [self.report]), record_path(self.output)]
+        record = self._own_record(files[-1]) if all(map(Path.exists, files)) else None
+        return record and Outcome(self.data, status_of(record), "", tuple(map(str, files)), record)
+
+    def tidy(self) -> None:
+        """Remove the drafts of a process that was killed, unless resuming needs them."""
+        if record_path(self.output).exists() or not self._was_cut_short():
+            for path in filter(None, [self.output, self.report]):
+                discard_drafts(path)
+
+    def _own_record(self, path: Path) -> Any:
+        """The record at `path` if it comes of this command on these files, else None."""
+        try:
+            record = json.loads(path.read_bytes())
+            notes = json.loads(to_json(self.notes))
+            return record if all(record[key] == notes[key] for key in notes) else None
+        except (OSError, ValueError, LookupError, TypeError):
+            return None
+
+    def _was_cut_short(self) -> bool:
+        """Whether files in the way are its own, from a run that was killed among them."""
+        if not (self.resumes and self.output.exists()):
+            return False
+        if (record := record_path(self.output)).exists():
+            return bool(self.report and not self.report.exists() and self._own_record(record))
+        return any(map(self._own_record, drafts_folder(self.output).glob("*/*.json")))
+
+    def portable(self) -> "Task":
+        """The same for a process in another working folder."""
+        files = {k: _absolute(self.settings[k]) for k in FILE_OPTIONS if self.settings[k]}
+        return replace(
+            self,
+            data=_absolute(self.data),
+            output=self.output.absolute(),
+            report=self.report and self.report.absolute(),
+            settings=self.settings | files,
+        )
+
+    def localised(self, outcome: Outcome) -> Outcome:
+        """The outcome of its `portable` twin, with files named as the user named them."""
+        here = os.path.join(Path.cwd(), "") if not self.output.is_absolute() else ""
+        files = tuple(file.removeprefix(here) for file in outcome.files)
+        text = outcome.text.replace(_absolute(self.data), self.data)
+        return replace(outcome, data=self.data, text=text, files=files)
+
+
+def _absolute(spec: str) -> str:
+    return os.path.join(Path.cwd(), spec) if split_part(spec)[0].exists() else spec
