@@ -78,7 +78,7 @@ def test_the_budget_is_kept(scene, psf):
 
 
 def test_what_cannot_fit_is_refused(psf):
-    with pytest.raises(MemoryError, match=r"takes 4 TB, but only .* Zarr"):
+    with pytest.raises(MemoryError, match=r"takes 8 TB, but only .* Zarr"):
         ls.deconvolve(np.broadcast_to(np.float32(1), (10**6, 10**6)), psf)
     data = np.random.default_rng(0).random((200, 200))
     with pytest.raises(MemoryError, match=r"smallest tile.* needs .* 100 kB.*memory="):

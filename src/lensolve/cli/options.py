@@ -13,6 +13,7 @@ NOISE_LAWS = {
     "high-count": ("HighCount", ()),
     "log-normal": ("LogNormal", ("sigma",)),
 }
+NOISE_PARAMETERS = ("sigma", "gain", "read_noise", "offset")
 PRIORS = {
     "smoothness": "Smoothness",
     "edges": "Edges",
@@ -142,7 +143,7 @@ _PROBLEM = (
     click.option(
         "--pool/--no-pool",
         default=None,
-        help="Estimate one noise law and prior for all frames. Default: for many like frames.",
+        help="Estimate one noise law and prior for all frames. Default: each its own.",
     ),
     click.option("--memory", metavar="SIZE", help="As in 2GB; what needs more goes in tiles."),
     click.option(
@@ -155,6 +156,12 @@ _PROBLEM = (
     click.option("--hdu", metavar="NUMBER|NAME", help="The HDU of FITS data."),
     click.option(
         "--columns", metavar="X,Y[,SIGMA]", help="Columns of text data, by name or from 1."
+    ),
+    click.option(
+        "--ignore-planes",
+        is_flag=True,
+        default=None,
+        help="Do not use the error and quality extensions of FITS data.",
     ),
     click.option("--ignore-steps", is_flag=True, help="Use a PSF whose file gives another step."),
 )

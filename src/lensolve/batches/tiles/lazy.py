@@ -18,7 +18,7 @@ from ..._typing import Array
 from ..._warnings import warn
 from ...deconvolution.request import Request
 from ...io.dataset import Dataset, Restoration, with_labels
-from ...io.zarr import TileStore
+from ...io.zarr.tiles import TileStore
 from ...operators.boundaries import along
 from ...posterior import Result
 from ...posterior.solved import Outcomes, Solved
@@ -143,7 +143,9 @@ class Lazy(Tiled):
         layer: dict[Any, Any] = {
             (name, 0, *at): (stack, task.key) for at, task in zip(blocks, tasks, strict=True)
         }
-        graph = HighLevelGraph.from_collections(name, layer, tasks)
+        # A persisted input lives as long as its futures, which the tasks' own graphs only name.
+        inputs = [array for array in self.request.arrays().values() if isinstance(array, da.Array)]
+        graph = HighLevelGraph.from_collections(name, layer, tasks + inputs)
         return da.Array(graph, name, ((count,), *chunks), dtype)
 
 

@@ -1,6 +1,5 @@
 """Cutting an array into overlapping tiles."""
 
-import os
 from itertools import product
 from math import ceil, prod
 
@@ -11,6 +10,7 @@ from ..._typing import Shape
 from ...deconvolution.request import Request
 from ..frames import Frames
 from ..memory import budget, free_memory, in_bytes, in_words, retained, workspace
+from ..threads import dask_threads
 from .parameters import shared_parameters
 
 _TASK = 2**28  # bytes for each task of a lazy result, unless a budget is given
@@ -30,8 +30,8 @@ class Tiling:
             self.room = budget(request)
         elif request.memory is None:
             self.room = _TASK
-        else:  # Dask runs a task on each core, and holds some chunks besides
-            self.room = in_bytes(request.memory) / (1.5 * (request.workers or os.cpu_count() or 1))
+        else:  # Dask runs a task on each thread, and holds some chunks besides
+            self.room = in_bytes(request.memory) / (1.5 * dask_threads(request.workers))
         chunks = request.data.chunksize if request.lazy else self.shape
         for axis in request.batch_axes:
             self.core[axis] = chunks[axis]
