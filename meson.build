@@ -19,6 +19,7 @@ topics = [
   'clusters',
   'resampling',
   'roughness',
+  'photometry',
 ]
 
 py = import('python').find_installation(pure: false)

@@ -12,9 +12,9 @@ from lensolve.batches.tiles import lazy
 from lensolve.deconvolution import defaults
 from lensolve.noise import Gaussian
 from lensolve.posterior.posterior import Posterior
-from lensolve.posterior.solved import no_sources
 from lensolve.priors import Smoothness
 from lensolve.solvers import ConvergenceWarning
+from lensolve.sources import source_table
 
 da = pytest.importorskip("dask.array")
 
@@ -200,9 +200,9 @@ def test_labels_are_checked(labels, message):
 def test_sources_are_placed_in_the_whole(case, monkeypatch):
     def peaks(posterior):
         """Stands in for the search, so that only the bookkeeping is tested."""
-        x = posterior.extended()
+        x = posterior.in_frame(posterior.x)
         at = np.flatnonzero((x == ndimage.maximum_filter1d(x, 9)) & (x > 250))
-        table = np.zeros(len(at), no_sources(1).dtype)
+        table = np.zeros(len(at), source_table(0, 1).dtype)
         table["position"][:, 0], table["flux"] = at + 0.25, x[at]
         return table
 

@@ -47,9 +47,9 @@ def test_tiles_agree_with_the_whole(scene, psf, boundary):
 @pytest.fixture(scope="module")
 def bare(scene, psf):
     data = np.float32(Poisson().simulate(scene((100, 520))[1], 0))
-    tiled = ls.deconvolve(data, psf, memory="13MB")
+    tiled = ls.deconvolve(data, psf, memory="13MB", sources=False)
     assert len(tiled.solved.parts) == 2
-    return tiled.estimate, ls.deconvolve(data, psf).estimate
+    return tiled.estimate, ls.deconvolve(data, psf, sources=False).estimate
 
 
 def test_the_bare_call_agrees_everywhere(bare):

@@ -12,7 +12,7 @@ from lensolve.model import preconditioning
 from lensolve.operators import BOUNDARIES, as_operator
 from lensolve.posterior.iterate import Iterate
 from lensolve.priors import Grid, Hierarchical
-from lensolve.priors.hierarchical import Baseline
+from lensolve.priors.hierarchical.baseline import Baseline
 from lensolve.solvers.stopping import Stop
 
 PSF = ls.psf.moffat(4.0, shape=(15, 15))
@@ -87,7 +87,9 @@ def test_it_beats_richardson_lucy_tuned_on_the_truth(kind):
 
 
 def test_the_spectrum_follows_the_scene():
-    clouds, stars = (ls.deconvolve(observe(scene(k))[0], PSF).prior for k in ("clouds", "stars"))
+    clouds, stars = (
+        ls.deconvolve(observe(scene(k))[0], PSF, sources=False).prior for k in ("clouds", "stars")
+    )
     assert np.argmin(clouds.deviations) == 3
     assert np.argmin(stars.deviations) == 0
 
@@ -156,9 +158,9 @@ def test_true_zeros_at_the_ends_of_a_record_are_kept(seed):
 def test_stars_on_a_cameras_pedestal_keep_their_spectrum():
     counts, _ = observe(scene("stars", 80))
     readings = counts + np.random.default_rng(2).normal(100, 2, counts.shape)
-    result = ls.deconvolve(readings, PSF)
+    result, plain = (ls.deconvolve(data, PSF, sources=False) for data in (readings, counts))
     assert np.ndim(result.noise.sigma) == 2
-    assert_allclose(result.prior.deviations, ls.deconvolve(counts, PSF).prior.deviations, rtol=0.05)
+    assert_allclose(result.prior.deviations, plain.prior.deviations, rtol=0.05)
 
 
 @pytest.mark.parametrize("psf", [np.ones((1, 1)), np.ones((3, 3)) / 9])
@@ -223,7 +225,7 @@ def test_a_widefield_stack_is_solved_to_the_tolerance():
     rng = np.random.default_rng(0)
     beads = ndimage.gaussian_filter(1.0 * (rng.random((24, 44, 44)) < 4e-4), 1.5)
     counts = observe(40 + 3000 * beads / beads.max(), psf / psf.sum())[0].astype(float)
-    result, exact = (ls.deconvolve(counts, psf, rtol=rtol) for rtol in (None, 1e-4))
+    result, exact = (ls.deconvolve(counts, psf, rtol=rtol, sources=False) for rtol in (None, 1e-4))
     assert result.posterior.curvature.multilevel().damping
     assert np.linalg.norm(result.estimate - exact.estimate) < 1e-3 * np.linalg.norm(exact.estimate)
     assert result.converged

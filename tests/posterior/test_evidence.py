@@ -105,7 +105,10 @@ def test_estimates_for_random_matrices(seed):
 
 def test_estimates_for_an_operator_too_large_to_factor():
     blur, y = blurred((56, 54), "zero", scale=0.3)
-    result = ls.Problem(aslinearoperator(blur.tosparse()), Gaussian(), Smoothness()).solve(y)
+    order = np.random.default_rng(0).permutation(y.size)  # so that it is no convolution
+    shuffled = aslinearoperator(blur.tosparse()[order])
+    problem = ls.Problem(shuffled, Gaussian(), Smoothness(), shape=y.shape)
+    result = problem.solve(y.ravel()[order])
     assert (result.noise.sigma, result.prior.scale) == pytest.approx((0.5, 0.3), 0.08)
 
 

@@ -240,7 +240,10 @@ def test_threads_pickle_and_fork(prior):
         (lambda: ls.Problem(np.eye(3), "poisson"), "noise.Poisson"),
         (lambda: ls.Problem(np.eye(3), Gaussian(1), bounds=(1, 0)).solve([1, 2, 3]), "below"),
         (lambda: ls.Problem(np.eye(3), Gaussian()).solve([1, 2, 4]), "sigma"),
-        (lambda: ls.Problem(np.eye(3), Poisson(offset=None)).solve([1, 2, 4]), "column of ones"),
+        (
+            lambda: ls.Problem(np.vander([1, 2, 3]), Poisson(offset=None)).solve([1, 2, 4]),
+            "column of ones",
+        ),
         (lambda: ls.Problem(np.ones((2, 3)), Gaussian(1)).solve([1, 2]).std, "proper prior"),
         (lambda: ls.Problem((np.exp, np.exp), Gaussian(1)).solve([1, 2]), "Jacobian"),
         (lambda: ls.Problem(np.eye(4), Gaussian(1), shape=(3, 2)).solve(np.ones(4)), "4 unknowns"),

@@ -249,6 +249,16 @@ class Cpu:
         """A small quadratic program for each cluster; see clusters.pyx."""
         return compiled("clusters").Programs(*arguments)
 
+    @staticmethod
+    def source_profile(*arguments: Any) -> Any:
+        """How compact sources stand on a grid; see photometry.pyx."""
+        return compiled("photometry").Profile(*arguments)
+
+    @staticmethod
+    def window_fit(*arguments: Any) -> Any:
+        """Least squares for groups of sources over a Gaussian field; see photometry.pyx."""
+        return compiled("photometry").WindowFit(*arguments)
+
     def resample(self, x: Array, axis: int, index: Array, weights: Array) -> Array:
         """``sum(weights[i, k] * x[index[i, k]] for k)`` along one axis."""
         out = np.empty((*x.shape[:axis], len(index), *x.shape[axis + 1 :]), x.dtype)

@@ -68,6 +68,7 @@ cdef void step_along(
     cdef real[8] w
     cdef real[BLOCK] even, odd
     cdef real first, second
+    cdef Py_ssize_t lag = taps.index[row] - 2  # knots lie on samples, or else between them
     for k in range(8):
         w[k] = weights[row + k]
     if taps.outputs == coarse:
@@ -85,7 +86,7 @@ cdef void step_along(
         for i in range(2, coarse - 2):
             first = second = 0
             for k in range(4):
-                first += w[k] * x[i + k - 1]
+                first += w[k] * x[i + k + lag]
                 second += w[k + 4] * x[i + k - 1]
             out[2 * i], out[2 * i + 1] = first, second
     gather_lines(taps, weights, x, out, 1, 0, 4)

@@ -9,7 +9,6 @@ from .._typing import Array
 from ..deconvolution.defaults import solve_frame
 from ..operators.convolution import OPEN_MARGIN
 from ..posterior.solved import Solved
-from ..priors import Hierarchical
 from .frames import Frames
 from .parts import Part
 from .screening import screened
@@ -35,7 +34,7 @@ class EndToEnd(Part):
         request, law = frames.request, frames.request.noise
         records = bool(request.pool) and len(request.axes) == 1 and request.boundary == "open"
         uniform = not any(map(np.ndim, np.array(request.bounds, object, ndmin=1)))
-        local = isinstance(request.prior, Hierarchical) and not np.ndim(request.prior.scale)
+        local = getattr(request.prior, "adaptive", False) and not np.ndim(request.prior.scale)
         independent = not isinstance(law, np.ndarray) and getattr(law, "covariance", None) is None
         return records and uniform and local and independent and frames.optics is not None
 

@@ -13,7 +13,7 @@ from ..deconvolution.request import with_parameters
 from ..model.model import Model
 from ..model.setting import Setting
 from ..noise import estimate
-from ..posterior.solving import calibrate
+from ..posterior.solving import calibrate, with_sources
 from .frames import Frames
 
 _MOST_FRAMES, _MOST_SAMPLES = 48, 2**20  # that a pooled estimate looks at
@@ -63,21 +63,22 @@ def pooled(frames: Frames, numbers: Array, asked: Any, how: str) -> tuple[dict[s
         np.stack([getattr(setting.data, name) for setting in settings.values()])
         for name in ("values", "measured")
     )
-    psf = next(iter(settings.values())).source.weights  # type: ignore[union-attr]
+    psf = next(iter(settings.values())).blur.weights  # type: ignore[union-attr]
     law = estimate(frames.stack(np.array([*settings])).noise, values, measured, psf, maps=False)
 
     sample = frames.changed(noise=_completed(frames.request.noise, law))
-    models = {}
+    models, wanted = {}, frames.request.wanted_prior
     for number, setting in settings.items():
         try:
-            models[number] = setting.model(sample.frame(number).noise, np.float64)
+            noise = sample.frame(number).noise
+            settings[number] = with_sources(setting, noise, wanted)
+            models[number] = settings[number].model(noise, np.float64)
         except DataError as error:  # readings that the law could not have given
             refusal = error
     if not models:
         raise refusal
     first = max(models, key=lambda number: models[number].grid.unit)
     others = [model for number, model in models.items() if number != first]
-    wanted = frames.request.wanted_prior
     model, law, prior, _ = calibrate(
         settings[first], frames.frame(first).noise, wanted, sample.frame(first).noise, others
     )

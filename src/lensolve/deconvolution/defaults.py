@@ -7,15 +7,14 @@ from typing import Any
 import numpy as np
 
 from .._kernels import device_of
+from ..model.lens import Lens
 from ..model.readings import PreparedData, prepare_data
 from ..model.setting import Setting
-from ..model.symbols import Lens
 from ..noise import NoiseLaw
 from ..operators import Convolution
 from ..posterior import Problem
 from ..posterior.solved_frame import SolvedFrame
-from ..posterior.solving import calibrate, first_law, solve
-from ..priors import Hierarchical
+from ..posterior.solving import calibrate, first_law, solve, with_sources
 from ..psf.checks import PreparedPsf, prepare_psf
 from .bounds import goes_negative, is_automatic
 from .orientation import seems_turned
@@ -61,7 +60,7 @@ def describe_frame(request: Request) -> dict[str, Any]:
     """The record of all that `solve_frame` would assume."""
     optics, noise, asked = Optics.of(request), request.noise, request.wanted_prior
     setting, law = plan_frame(request, optics)
-    _, law, prior, _ = calibrate(setting, noise, asked, law)
+    _, law, prior, _ = calibrate(with_sources(setting, law, asked), noise, asked, law)
     return _annotated(optics.psf, request.chosen, setting.noting(noise, asked).record(law, prior))
 
 
@@ -69,7 +68,7 @@ def plan_frame(request: Request, optics: Optics) -> tuple[Setting, NoiseLaw]:
     """A first estimate of the noise, and the setting with the mask and bounds that follow."""
     setting = setting_of(request, optics)
     law = first_law(setting, request.noise)
-    if isinstance(request.wanted_prior, Hierarchical):
+    if request.wanted_prior.adaptive:
         setting = replace(setting, data=without_outliers(setting.data, optics.psf.weights, law))
     values, valid = setting.data.values, setting.data.valid
     automatic = is_automatic(request.bounds)

@@ -12,6 +12,7 @@ from .._arrays import as_real
 from .._extras import require
 from .._typing import Array, Shape
 from ..model.readings import result_dtype
+from ..model.setting import checked_sources
 from ..noise import NoiseLaw
 from ..posterior.problem import check_parts
 from ..posterior.solving import check_options
@@ -67,7 +68,7 @@ class Request:
             check_parts(*parts)
         request = replace(
             request, noise=noise, prior=prior, psf=request._checked_psf(),
-            sources=_checked_sources(self.sources, len(request.axes)),
+            sources=checked_sources(self.sources, len(request.axes)),
             bounds=copy.deepcopy(self.bounds), origin=copy.deepcopy(self.origin),
         )  # fmt: skip
         arrays = request.arrays()
@@ -214,21 +215,6 @@ def _compact_copy(array: Array) -> Array:
         return np.array(array, subok=np.ma.isMaskedArray(array))
     distinct = array[tuple(slice(None if stride else 1) for stride in array.strides)]
     return np.broadcast_to(distinct.copy(), array.shape)
-
-
-def _checked_sources(sources: Any, ndim: int) -> Any:
-    if sources is False or (isinstance(sources, str) and sources == "auto"):
-        return sources
-    positions = np.asarray(sources)
-    if positions.ndim == 1 and (ndim == 1 or not positions.size):
-        positions = positions.reshape(-1, ndim)
-    numbers = positions.dtype.kind in "iuf" and np.isfinite(positions).all()
-    if not numbers or positions.shape[1:] != (ndim,):
-        given = f"an array of shape {positions.shape}" if numbers else repr(sources)
-        raise ValueError(
-            f'sources must be "auto", False or finite positions of shape (n, {ndim}), not {given}'
-        )
-    return positions.astype(float)
 
 
 def _as_dask(array: Any) -> Any:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -22,6 +22,10 @@ class Nonlinear:
     function: Callable[[Array], Any]
     jacobian: Callable[[Array], Any]
 
+    # The structure that an `Operator` declares.
+    linear: ClassVar[bool] = False
+    convolution: ClassVar[None] = None
+
 
 class Forward:
     """``mean = gain * f(x) + background``, where f is an operator or a `Nonlinear` map."""
@@ -37,7 +41,7 @@ class Forward:
 
     @property
     def linear(self) -> bool:
-        return isinstance(self.source, Operator)
+        return self.source.linear
 
     def mean(self, x: Array) -> Array:
         if isinstance(self.source, Operator):

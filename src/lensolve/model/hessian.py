@@ -5,25 +5,21 @@ from math import inf
 from typing import Any
 
 import numpy as np
-import scipy.sparse
 
 from .._errors import DataError
 from .._typing import Array
-from ..operators import Convolution, Identity, Laplacian, as_operator
+from ..operators import Identity
 from ..priors import Quadratic
-from ..priors.hierarchical import Roughness
 from ..solvers import BandedCholesky, Solution, SpectralPreconditioner, cg
-from ..solvers.cholesky.bands import unwrapped
 from ..solvers.cholesky.dense import DenseCholesky
 from ..solvers.convergence import Product
 from ..solvers.preconditioners.multilevel import Multilevel
+from ..solvers.symbols import LocalSpectrum, Symbol
 from .information import Information
 from .preconditioning import multilevel
-from .symbols import LocalSpectrum, Symbol, prior_symbol
 
 #: Multiply-adds that a factor may cost: when it is needed once, and when again and again.
 AFFORDABLE, CHEAP = 4e10, 2e9
-_ROUGHNESS_SPAN = 4.0  # unknowns in a third difference
 
 
 class Hessian:
@@ -98,11 +94,11 @@ class Hessian:
 
     @cached_property
     def symbols(self) -> tuple[Symbol, Symbol]:
-        return self.data.symbol, prior_symbol(self.prior, self.model.pyramid)
+        return self.data.symbol, self.prior.symbol(self.model.pyramid)
 
     @cached_property
     def local(self) -> LocalSpectrum:
-        return LocalSpectrum(*self.symbols, self.model.torus, self.grid)
+        return LocalSpectrum(*self.symbols, self.model.torus, self.grid.device)
 
     def diagonal(self) -> Array:
         """The diagonal of H, roughly."""
@@ -123,13 +119,9 @@ class Hessian:
         """Of a banded factor, whose arithmetic is several times slower, and of a dense one."""
         rows, size = self.data.jacobian.shape
         dense = (rows + size) * float(size) ** 2
-        if len(self.grid.shape) > 1 or self.model.likelihood.correlated or not self.prior.narrow:
+        if len(self.grid.shape) > 1 or self.model.likelihood.correlated:
             return inf, dense
-        if isinstance(self.prior, Roughness):  # whose terms are slow to form
-            spans = [_ROUGHNESS_SPAN]
-        else:
-            spans = [_span(B) for B, _ in self.prior.terms()]
-        return 4 * (rows + size) * max([_span(self.data.jacobian), *spans]) ** 2, dense
+        return 4 * (rows + size) * max(self.data.jacobian.span, self.prior.span) ** 2, dense
 
     def _prior_spectrum(self, shape: tuple[int, ...]) -> Array:
         return self.prior.weight * self.prior.spectrum(shape)
@@ -169,17 +161,3 @@ class Exact:
         diagonal = diagonal + 1e-3 * (float(diagonal.mean()) or 1.0)
         ridge = 1e-11 if self._free is None else self.grid.device.xp.where(self._free, 1e-11, 1e10)
         return self.curvature.factorise(ridge * diagonal)
-
-
-def _span(matrix: Any) -> float:
-    """The most unknowns from first to last that a row touches, where that is cheap to tell."""
-    operator = as_operator(matrix)
-    if isinstance(operator, Identity):
-        return 1
-    if isinstance(operator, Convolution | Laplacian) and len(operator.domain_shape) == 1:
-        taps = 3 if isinstance(operator, Laplacian) else operator.weights.size
-        return taps * (2 if operator.boundary in ("open", "periodic") else 1)
-    entries: Any = getattr(operator, "matrix", None)
-    if not scipy.sparse.issparse(entries):
-        return inf
-    return unwrapped(entries.copy())[1]

@@ -5,10 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from .._typing import Array
+from .._typing import Array, Shape
 from ..noise import MEDIAN_SQUARE
+from ..solvers.preconditioners.pyramid import Pyramid
+from ..solvers.symbols import Symbol, probed
 from .model import Model
-from .symbols import Symbol, probed
 
 
 class Information:
@@ -18,6 +19,19 @@ class Information:
         self.model, self.forward, self.likelihood = model, model.forward, model.likelihood
         self.jacobian = model.forward.jacobian(x)
         self.mean = model.forward.mean(x) if mean is None else mean
+
+    @property
+    def pyramid(self) -> Pyramid:
+        return self.model.means
+
+    @property
+    def torus(self) -> Shape:
+        return self.model.torus
+
+    def coverage(self) -> Array:
+        """The share of each unknown's light that is measured; None if that cannot be told."""
+        lens = self.model.lens
+        return lens and lens.spread(self.model.measured.astype(self.mean.dtype))
 
     @cached_property
     def weights(self) -> Array:

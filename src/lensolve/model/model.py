@@ -12,8 +12,9 @@ from .._typing import Array, Shape
 from ..noise import Likelihood
 from ..priors import Grid, Penalty
 from ..solvers.preconditioners.pyramid import Pyramid
+from ..sources import Catalogue, Readings, find_sources
 from .forward import Forward
-from .symbols import Lens
+from .lens import Lens
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,6 +32,8 @@ class Model:
     start: Array
     #: Called at every iteration, to show progress.
     tick: Callable[[], object]
+    #: The sources, whose light is part of the forward map's background.
+    catalogue: Catalogue | None
 
     @property
     def grid(self) -> Grid:
@@ -61,6 +64,12 @@ class Model:
             Pyramid(grid.shape, grid.dtype, grid.device) if self.lens is None else self.lens.pyramid
         )
 
+    @cached_property
+    def means(self) -> Pyramid:
+        """For local statistics, which must not reach round the torus unless the scene does."""
+        grid = self.grid
+        return Pyramid(grid.shape, grid.dtype, grid.device, wraps=grid.boundary == "periodic")
+
     def objective(self, penalty: Penalty) -> Callable[[Array, Array], float]:
         """The negative log-posterior up to a constant, which also writes its gradient."""
 
@@ -86,7 +95,7 @@ class Model:
         """Bring `x` within the bounds, in place."""
         return x.clip(*self.bounds, out=x) if self.bounded else x
 
-    def signal(self) -> Array:
+    def signal(self, with_sources: bool = False) -> Array:
         """A rough reading of f(x) from the data, and how far each sample of it can be trusted."""
         forward = self.forward
         signal = self.likelihood.signal().reshape(forward.shape)
@@ -100,7 +109,29 @@ class Model:
         if forward.gain is not None:
             signal = signal / (forward.gain + (forward.gain == 0))
             trust *= forward.gain
+        if self.catalogue and with_sources:
+            signal = signal + self.catalogue.light.reshape(signal.shape)
+        elif self.catalogue:
+            signal = self.catalogue.beneath.reshape(signal.shape).astype(signal.dtype)
         return signal, trust
+
+    def find_sources(self, given: Array = None) -> Catalogue | None:
+        """Those in the data, or those at the `given` positions. This model must have none."""
+        assert self.lens is not None
+        forward, shape = self.forward, self.lens.blur.range_shape
+
+        def weigh(blurred: Array) -> Array:
+            weights = self.likelihood.weights(forward.finish(blurred.copy()))
+            if forward.gain is not None:
+                weights *= forward.gain**2
+            weights[saturated] = 0
+            return weights.reshape(shape)
+
+        saturated, photon = self.likelihood.valid & ~self.measured, self.likelihood.law.photon()
+        signal, trust = (values.reshape(shape) for values in self.signal())
+        photon = 0.0 if photon is None else float(np.mean(photon)) / self.likelihood.unit
+        readings = Readings(signal, trust, weigh, saturated.reshape(shape), photon)
+        return find_sources(self.lens.response, readings, given)
 
     def first_guess(self) -> Array:
         """For a convolution, a blurred copy of the data that runs on smoothly past them."""

@@ -4,9 +4,9 @@ from .._typing import Array
 from ..solvers.preconditioners.clusters import Clusters
 from ..solvers.preconditioners.damping import Damping
 from ..solvers.preconditioners.multilevel import COARSE_GAIN, Multilevel, Notches
+from ..solvers.symbols import Symbol
 from .information import Information
 from .model import Model
-from .symbols import Symbol
 
 #: The ratios of curvatures from which an FFT, or two stencils, in each iteration pay.
 _DEEP_NOTCH, _SOFT_RIPPLES = 15.0, 8.0

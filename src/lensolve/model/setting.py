@@ -14,12 +14,12 @@ from .._kernels import Cpu
 from .._typing import Array, Shape
 from ..noise import NoiseLaw
 from ..operators import Convolution, Operator
-from ..operators.wrapped import Foreign, Matrix
 from ..priors import Grid, Prior
+from ..sources import Catalogue
 from .forward import Forward, Nonlinear
+from .lens import Lens
 from .model import Model
 from .readings import PreparedData
-from .symbols import Lens
 
 
 def no_progress() -> None:
@@ -41,6 +41,8 @@ class Setting:
     #: Where the user wants the search to start, if anywhere.
     start: Array
     device: Cpu
+    #: "auto", False, or the positions of point sources.
+    sources: Any
     #: One for each precision; a `Problem` keeps them between solves.
     lenses: dict[Any, Lens] = field(default_factory=dict)
     tick: Callable[[], object] = no_progress
@@ -48,6 +50,12 @@ class Setting:
     chosen: dict[str, str] = field(default_factory=dict)
     #: The factor by which inferred noise was raised, to cover what the model cannot fit.
     widening: float = 1.0
+    #: The sources, once they have been found.
+    catalogue: Catalogue | None = None
+
+    @property
+    def blur(self) -> Convolution | None:
+        return self.source.convolution
 
     def model(self, law: NoiseLaw, dtype: Any) -> Model:
         """In units that bring the data and the scene near one, which float32 needs."""
@@ -55,22 +63,31 @@ class Setting:
         unit = self._reach(law.offset)
         exposure = float(np.broadcast_to(self.exposure, data.values.shape).mean(where=data.valid))
         lens = None
-        if isinstance(source, Convolution):
+        if self.blur:
             lens = self.lenses.get(dtype) or self.lenses.setdefault(
-                dtype, Lens(source.astype(dtype))
+                dtype, Lens(self.blur.astype(dtype))
             )
         frame = None if lens is None else lens.blur.frame
         grid = Grid(self.shape, self.boundary, dtype, unit / (exposure * gain), device, frame)
-        forward = Forward(
-            source, grid, data.values.shape, self.exposure / exposure, self.background / unit
+        shares, background, catalogue = (
+            self.exposure / exposure,
+            self.background / unit,
+            self.catalogue,
         )
+        if catalogue:
+            background = background + shares * catalogue.light.reshape(data.values.shape)
+        forward = Forward(source, grid, data.values.shape, shares, background)
         values = device.xp.asarray(data.values)
         likelihood = law.observe(values, data.valid, data.saturation, unit, dtype, device.workers)
+        if catalogue and catalogue.tempering is not None:
+            likelihood.tempering = grid.array(catalogue.tempering).reshape(data.values.shape)
         with np.errstate(over="ignore"):  # a bound too far for the precision is none
             scaled = [grid.array(bound / grid.unit) for bound in self.bounds]
         low, high = (bound if bound.ndim else float(bound) for bound in scaled)
         start = None if self.start is None else grid.array(self.start / grid.unit)
-        return Model(likelihood, forward, (low, high), lens, self._measured, start, self.tick)
+        return Model(
+            likelihood, forward, (low, high), lens, self._measured, start, self.tick, catalogue
+        )
 
     def noting(self, noise: NoiseLaw | None, prior: Prior | None) -> "Setting":
         """The same, with a note of what the user left open."""
@@ -103,15 +120,14 @@ class Setting:
     def _normalised(self) -> tuple[Operator | Nonlinear, float]:
         """A user's matrix or operator divided by its typical gain, and that gain."""
         source = self.source
-        if not isinstance(source, Matrix | Foreign):
+        if self.blur or isinstance(source, Nonlinear):
             return source, 1.0
         source = source.astype(float)
         response = source.apply(np.random.default_rng(0).standard_normal(source.domain_shape))
         if not (gain := float(abs(response).mean())) < inf:
             raise ValueError("the forward operator returns NaN or infinite values")
         gain = gain or 1.0
-        scaled = Matrix(source.matrix / gain) if isinstance(source, Matrix) else (1 / gain) * source
-        return scaled, gain
+        return (1 / gain) * source, gain
 
     @cached_property
     def _measured(self) -> Array:
@@ -165,3 +181,19 @@ def checked_map(values: Any, name: str, data: PreparedData, least: float = -inf)
     if used.min() == used.max():
         return np.array(used.max())
     return np.where(np.isfinite(values) & (values >= least), values, 0)
+
+
+def checked_sources(sources: Any, ndim: int) -> Any:
+    """ "auto", False, or an array with a row for each position."""
+    if sources is False or (isinstance(sources, str) and sources == "auto"):
+        return sources
+    positions = np.asarray(sources)
+    if positions.ndim == 1 and (ndim == 1 or not positions.size):
+        positions = positions.reshape(-1, ndim)
+    numbers = positions.dtype.kind in "iuf" and np.isfinite(positions).all()
+    if not numbers or positions.shape[1:] != (ndim,):
+        given = f"an array of shape {positions.shape}" if numbers else repr(sources)
+        raise ValueError(
+            f'sources must be "auto", False or finite positions of shape (n, {ndim}), not {given}'
+        )
+    return positions.astype(float)

@@ -40,6 +40,11 @@ class NoiseLaw(ABC):
         """The names of the parameters still to be estimated."""
         return tuple(name for name in self.estimable if getattr(self, name) is None)
 
+    @property
+    def correlated(self) -> bool:
+        """Whether the errors of different samples are."""
+        return getattr(self, "covariance", None) is not None
+
     def log_likelihood(self, data: Array, mean: Array) -> float:
         """The normalised log-density, summed over the samples that are not NaN or masked."""
         law, data, mean, _ = self._measured(data, mean)

@@ -43,6 +43,8 @@ class Likelihood:
 
     #: Whether the curvature has more to it than `weights`; see `CorrelatedLikelihood`.
     correlated = False
+    #: The power to which each sample's density is raised, where the model is unsure; None for 1.
+    tempering: Array = None
 
     def __init__(
         self,
@@ -103,7 +105,12 @@ class Likelihood:
         a positive mean it continues as a parabola below a tiny floor, and meets a wall just
         under zero.
         """
-        if self._form is not None:
+        if self._form is not None and self.tempering is not None:
+            terms = self.device.xp.empty_like(mean)
+            self.device.misfit(*self._form, mean, gradient, self._kernel_floor, terms)
+            gradient *= self.tempering
+            value = self.device.dot(terms, self.tempering)
+        elif self._form is not None:
             value = self.device.misfit(*self._form, mean, gradient, self._kernel_floor)
         else:
             value = self._cost(
@@ -121,10 +128,13 @@ class Likelihood:
             if (at[self._valid] < -rounding).any():
                 return np.inf
             at = np.maximum(at, 1e-300)
+        terms = np.zeros(at.shape)
         with np.errstate(all="ignore"):
-            value = -self._measured_law.log_density(self._readings, at[self._measured]).sum()
+            measured, censored = self._measured, self._censored
+            terms[measured] = -self._measured_law.log_density(self._readings, at[measured])
             if self._tail_index.size:
-                value += self._tail_law.tail_cost(self._level, at[self._censored])[0].sum()
+                terms[censored] = self._tail_law.tail_cost(self._level, at[censored])[0]
+            value = np.sum(terms if self.tempering is None else terms * self.tempering)
         return np.inf if np.isnan(value) else float(value)
 
     def weights(self, mean: Array) -> Array:
@@ -147,7 +157,7 @@ class Likelihood:
             lower = -np.expm1(-self._tail_law.tail_cost(self._level, at)[0])
             information = self._tail_law.information(at) * self.unit**2
             weights.reshape(-1)[self._tail_index] = xp.asarray(np.maximum(lower, 0) * information)
-        return weights
+        return weights if self.tempering is None else weights * self.tempering
 
     def precision(self, mean: Array, v: Array) -> Array:
         """The curvature at `mean`, applied to `v`."""
@@ -277,6 +287,8 @@ class Likelihood:
                 wall = np.maximum(np.abs(pull), self._kernel_floor)
                 terms = terms + gap * (pull + gap * np.maximum(-pull, 0) / 2) + wall * depth**2 / 2
                 slope = slope + (gap * np.maximum(-pull, 0) + wall * depth) / floor
+        if self.tempering is not None:
+            terms, slope = (values * self.tempering.flat[index] for values in (terms, slope))
         gradient[index] = self.device.xp.asarray(slope * self.unit)
         return float(np.sum(terms))
 

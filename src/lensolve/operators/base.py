@@ -1,7 +1,8 @@
 """The interface of every operator, and its bridge to SciPy's flat vectors."""
 
 from collections.abc import Callable
-from math import prod
+from functools import cached_property
+from math import inf, prod
 from numbers import Real
 from typing import Any
 
@@ -26,8 +27,15 @@ class Operator(LinearOperator):
 
     `apply` and `apply_adjoint` are the fast path: they take C-contiguous arrays of `dtype` and
     can fill a given output. ``A @ x`` and the rest of SciPy's interface take anything.
-    A subclass gives `_forward`, `_backward`, `_cast` and `tosparse`.
+    A subclass gives `_forward`, `_backward`, `_cast` and `tosparse`, and declares any structure
+    that it has by `convolution`, `span` and `spectrum`.
     """
+
+    linear = True
+    #: The `Convolution` that does the same, if it is known to be one.
+    convolution: Any = None
+    #: The most unknowns from first to last that a row touches, where that is cheap to tell.
+    span: float = inf
 
     def __init__(self, domain_shape: Shape, range_shape: Shape, dtype: Any, device: Cpu) -> None:
         super().__init__(dtype, (prod(range_shape), prod(domain_shape)))
@@ -166,6 +174,12 @@ class Scaled(Operator):
         )
         self.operator = operator
         self.factor = factor
+        self.span = operator.span
+
+    @cached_property
+    def convolution(self) -> Any:
+        blur = self.operator.convolution
+        return blur and blur.with_weights(self.factor * blur.weights)
 
     def tosparse(self) -> scipy.sparse.csr_array:
         return self.factor * self.operator.tosparse()

@@ -26,6 +26,11 @@ def checked_shape(shape: Any) -> Shape:
     return tuple(map(int, sizes))
 
 
+def band_span(taps: int, shape: Shape, boundary: str) -> float:
+    """The width of the band that a kernel on a line fills. A ring is folded, which doubles it."""
+    return taps * (2 if boundary in ("open", "periodic") else 1) if len(shape) == 1 else np.inf
+
+
 def along(axis: int, index: Any) -> tuple[Any, ...]:
     """The subscript that applies `index` to one axis."""
     return (slice(None),) * axis + (index,)
@@ -87,3 +92,28 @@ def convolution_matrix(
     )
     matrix.sum_duplicates()
     return matrix
+
+
+def unwrapped(matrix: scipy.sparse.csr_array) -> tuple[scipy.sparse.csr_array, int]:
+    """The matrix with any rows that wrap round run on past its last column, and its band's width.
+
+    Sorts the rows of `matrix`.
+    """
+    rows, size = matrix.shape
+    spans = _spans(matrix)
+    width = int(spans.max(initial=1))
+    if width <= size // 2:
+        return matrix, width
+    wrapped = np.repeat(spans > size // 2, np.diff(matrix.indptr)) & (matrix.indices < size // 2)
+    parts = matrix.data.copy(), matrix.indices + size * wrapped, matrix.indptr
+    longer = scipy.sparse.csr_array(parts, (rows, 2 * size))
+    narrower = int(_spans(longer).max())
+    return (longer, narrower) if narrower <= size // 2 else (matrix, width)
+
+
+def _spans(matrix: scipy.sparse.csr_array) -> Array:
+    """How many columns each row spans. Sorts the rows."""
+    matrix.sum_duplicates()
+    starts, stops = matrix.indptr[:-1], matrix.indptr[1:]
+    columns = np.pad(matrix.indices, (0, 1))
+    return np.where(stops > starts, columns[stops - 1] - columns[starts] + 1, 0)

@@ -9,7 +9,7 @@ import scipy.sparse
 from .._kernels import device_of
 from .._typing import Array, Shape
 from .base import Operator, working_dtype
-from .boundaries import checked_boundary, checked_shape, convolution_matrix, wrap
+from .boundaries import band_span, checked_boundary, checked_shape, convolution_matrix, wrap
 from .paths import Direct, Fourier, Geometry, Segments, Separable, fast_length, outer_factors
 
 #: Unseen samples between opposite edges of an open domain, so that they do not pull on each other.
@@ -55,7 +55,7 @@ class Convolution(Operator):
         self.boundary = checked_boundary(boundary)
         self.weights = _checked_weights(device.xp.asarray(weights), shape)
         self.origin = _checked_origin(origin, self.weights.shape)
-        self._workers, self._requested = workers, method
+        self.workers, self._requested = workers, method
         kernel, centre = _trimmed(self.weights, self.origin, shape if boundary == "zero" else None)
         domain, starts = shape, (0,) * len(shape)
         if boundary == "open":
@@ -68,6 +68,19 @@ class Convolution(Operator):
         geometry = Geometry(domain, shape, shift, "zero" if boundary == "open" else boundary)
         self._kernel, self._centre, self._geometry = kernel, centre, geometry
         self.method, self._path = self._choose_path(method)
+        self.span = band_span(self.weights.size, shape, boundary)
+
+    @property
+    def convolution(self) -> "Convolution":
+        return self
+
+    def with_weights(self, weights: Array) -> "Convolution":
+        """The same geometry, for other weights of the same shape."""
+        # Weights that are an outer product in float32 need not be one in float64.
+        method = "auto" if self._requested == "separable" else self._requested
+        return Convolution(
+            weights, self.range_shape, self.boundary, self.origin, self.workers, method
+        )
 
     def _choose_path(self, method: str) -> tuple[str, Direct | Separable | Fourier]:
         if method not in METHODS:
@@ -104,7 +117,7 @@ class Convolution(Operator):
     def on_torus(self, shape: Shape, dtype: Any) -> "Convolution":
         """The same blur, periodic on another grid."""
         kernel = self._kernel.astype(dtype)
-        return Convolution(kernel, shape, "periodic", self._centre, self._workers)
+        return Convolution(kernel, shape, "periodic", self._centre, self.workers)
 
     def tosparse(self) -> scipy.sparse.csr_array:
         geometry = self._geometry
@@ -119,14 +132,10 @@ class Convolution(Operator):
         self._path.adjoint(y, out)
 
     def _cast(self, dtype: np.dtype) -> Operator:
-        # Weights that are an outer product in float32 need not be one in float64.
-        method = "auto" if self._requested == "separable" else self._requested
         weights = self.weights.astype(dtype)
         if self.boundary == "open":  # tails that underflow to zero would shrink the domain
             weights[(weights == 0) & (self.weights != 0)] = np.finfo(dtype).tiny
-        return Convolution(
-            weights, self.range_shape, self.boundary, self.origin, self._workers, method
-        )
+        return self.with_weights(weights)
 
 
 def _checked_weights(weights: Array, shape: Shape) -> Array:

@@ -8,7 +8,7 @@ import scipy.sparse
 from .._kernels import device_of
 from .._typing import Array, Shape
 from .base import Operator, working_dtype
-from .boundaries import checked_boundary, checked_shape, convolution_matrix
+from .boundaries import band_span, checked_boundary, checked_shape, convolution_matrix
 
 
 class Laplacian(Operator):
@@ -25,7 +25,7 @@ class Laplacian(Operator):
         super().__init__(shape, shape, working_dtype(dtype), device_of(None, workers))
         self.boundary = checked_boundary(boundary)
         self._edge = "periodic" if boundary == "open" else boundary
-        self._workers = workers
+        self._workers, self.span = workers, band_span(3, shape, boundary)
 
     def spectrum(self, shape: Shape) -> Array:
         """The stencil's eigenvalues on a torus, real and laid out as by ``rfftn``."""

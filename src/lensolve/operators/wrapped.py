@@ -9,6 +9,7 @@ import scipy.sparse
 from .._kernels import device_of
 from .._typing import Array, Shape
 from .base import Operator, working_dtype
+from .boundaries import unwrapped
 
 
 def as_operator(source: Any) -> Operator:
@@ -22,6 +23,8 @@ def as_operator(source: Any) -> Operator:
 
 class Identity(Operator):
     """``I x = x`` on a grid."""
+
+    span = 1
 
     def __init__(self, shape: Shape, dtype: Any = float) -> None:
         super().__init__(shape, shape, working_dtype(dtype), device_of(None))
@@ -67,6 +70,8 @@ class Matrix(Operator):
         if not np.isfinite(matrix.data if sparse else matrix).all():
             raise ValueError("the matrix has NaN or infinite entries")
         super().__init__(matrix.shape[1:], matrix.shape[:1], self.matrix.dtype, device_of(None))
+        if sparse:
+            self.span = unwrapped(self.matrix.copy())[1]
 
     def tosparse(self) -> scipy.sparse.csr_array:
         return scipy.sparse.csr_array(self.matrix, copy=True)

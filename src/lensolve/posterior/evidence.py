@@ -4,9 +4,9 @@ from math import log, log1p, pi
 
 from .._typing import Array
 from ..model.hessian import AFFORDABLE, Hessian
-from ..model.symbols import LocalSpectrum
 from ..priors import Penalty
 from ..solvers.lanczos import log_determinant
+from ..solvers.symbols import LocalSpectrum
 
 _PROBES = 4
 
@@ -49,7 +49,7 @@ def _spectral_gain(curvature: Hessian, free: int) -> float:
     xp = grid.device.xp
     seen = model.lens.spread(xp.ones_like(curvature.data.weights))[model.frame].clip(1e-3, None)
     weight = xp.broadcast_to(prior.weight, grid.shape)[model.frame]
-    table = LocalSpectrum(data, prior, grid.shape, grid)
+    table = LocalSpectrum(data, prior, grid.shape, grid.device)
     gain = float(table.log_gain(data.weight[model.frame] / seen, weight).sum(dtype=float))
     flat = float(data.weight.mean(dtype=float)) * float(model.lens.blur.weights.sum()) ** 2
     return gain + (log(flat) if free else 0.0)

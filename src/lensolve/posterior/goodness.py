@@ -36,15 +36,17 @@ def assess_fit(posterior: Posterior, residuals: Array, widening: float) -> dict[
     if model.lens is None:
         return fit
 
-    signal, trust = model.signal()
-    seen = trust > 0
+    signal, trust = model.signal(with_sources=True)
+    seen, unit = trust > 0, posterior.grid.unit
     blurred = model.lens.blur.apply(posterior.x).reshape(signal.shape)
+    if model.catalogue:
+        blurred += model.catalogue.light.reshape(signal.shape)
     fit["flux"] = {
-        name: float(values.sum(dtype=float)) * posterior.grid.unit
+        name: float(values.sum(dtype=float)) * unit
         for name, values in (
             ("data", signal[seen]),
             ("fitted", blurred[seen]),
-            ("estimate", posterior.x[model.frame]),
+            ("estimate", posterior.with_sources(posterior.in_frame(posterior.x)) / unit),
         )
     }
     grid = residuals.reshape(model.lens.blur.range_shape)

@@ -6,10 +6,12 @@ from .._typing import Array
 from ..model.hessian import Exact, Hessian
 from ..model.information import Information
 from ..model.model import Model
-from ..priors import Penalty
+from ..priors import Grid, Penalty
 from ..solvers import Solution
 from ..solvers.minimise import Metric, minimise
 from ..solvers.stopping import Stop
+from .evidence import determined_count
+from .flux import Lift
 
 _KEPT_HEIGHT = 0.4  # a lone count whose mean fell to zero at once would make the step fail
 
@@ -19,6 +21,10 @@ class Iterate:
 
     def __init__(self, model: Model, x: Array, iterations: int = 0) -> None:
         self.model, self.x, self.iterations = model, x, iterations
+
+    @property
+    def grid(self) -> Grid:
+        return self.model.grid
 
     @cached_property
     def data(self) -> Information:
@@ -33,6 +39,35 @@ class Iterate:
         self.x, self.iterations = solution.x, self.iterations + solution.iterations
         vars(self).pop("data", None)
         return solution.converged
+
+    def improve(self, penalty: Penalty, least_gain: float, steps: int) -> None:
+        stop = Stop(0, max_iterations=steps, least_gain=least_gain * self.model.measured.size)
+        self.descend(penalty, stop, brief=True)
+
+    def relevel(self, level: int) -> None:
+        """So that the fitted data add up to those seen, on the splines of a `level`."""
+        model, pyramid = self.model, self.model.means
+        if model.lens is None:
+            return
+        signal, trust = model.signal(with_sources=True)
+        missing = signal - model.lens.blur.apply(self.x).reshape(signal.shape)
+        weights = trust**2 * model.measured
+        if model.catalogue:
+            missing -= model.catalogue.light.reshape(signal.shape)
+            weights *= model.catalogue.calming.reshape(signal.shape)
+        pull, total = (
+            pyramid.to_level(model.lens.spread(v), level) for v in (missing * weights, weights)
+        )
+        shift = pyramid.from_level(pyramid.fill(pull, total, level), level)
+        self.move(
+            Solution(model.clip(self.x + shift / float(model.lens.blur.weights.sum())), False, 0)
+        )
+
+    def determined(self, penalty: Penalty) -> float:
+        return determined_count(self.curvature(penalty))
+
+    def flux_term(self, level: int, resolved: float, noise: float) -> Lift:
+        return Lift(self.model, lambda: (self.data, self.x), level, resolved, noise)
 
     def descend(
         self, penalty: Penalty, stop: Stop, exact: bool = False, brief: bool = False

@@ -6,7 +6,7 @@ from .._typing import Array
 from ..model.hessian import AFFORDABLE, Hessian
 from ..model.information import Information
 from ..model.model import Model
-from ..priors import Penalty, Prior, Quadratic
+from ..priors import Penalty, Prior
 from ..priors.penalty import Flat
 from ..solvers import Solution
 from ..solvers.interior import interior_minimum
@@ -22,7 +22,7 @@ _PATIENCE = 400  # iterations after which an exact factor, if affordable, is the
 def find_mode(iterate: Iterate, penalty: Penalty, rtol: float) -> bool:
     """Take the `iterate` to the mode, and say whether it came within `rtol` of it."""
     model, curvature = iterate.model, iterate.curvature(penalty)
-    quadratic = model.quadratic and isinstance(penalty, Quadratic)
+    quadratic = model.quadratic and penalty.quadratic
     factorable = curvature.factor_cost <= AFFORDABLE
     if quadratic and (not model.bounded or model.lens is None or curvature.spectral):
         # With a factor it takes a few steps, or else only the bounds make the problem well posed.
@@ -45,7 +45,7 @@ def find_mode(iterate: Iterate, penalty: Penalty, rtol: float) -> bool:
     if model.bounded and iterate.move(_interior_minimum(model, penalty, iterate.x, rtol)):
         return True
     # The curvature only stands in for that of a cusp, so those take more iterations.
-    smooth = isinstance(penalty, Quadratic) and model.likelihood.law.quadratic
+    smooth = penalty.quadratic and model.likelihood.law.quadratic
     return iterate.descend(penalty, brief if smooth else stop, exact=True)
 
 

@@ -2,8 +2,9 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cached_property
 from math import exp, inf, log
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,9 +14,9 @@ from ..model.hessian import AFFORDABLE, CHEAP
 from ..model.information import Information
 from ..model.model import Model
 from ..model.setting import Setting
-from ..noise import Gaussian, NoiseLaw
-from ..operators import Operator
-from ..priors import Hierarchical, Prior, Smoothness
+from ..noise import NoiseLaw
+from ..noise.estimation.laws import widened
+from ..priors import Prior
 from ..solvers.stopping import Stop
 from .evidence import determined_count
 from .iterate import Iterate
@@ -56,54 +57,69 @@ def fit_parameters(
                 "of ones to the forward map"
             )
         asked = replace(asked, offset=law.offset)  # type: ignore[type-var]
-    if isinstance(prior, Hierarchical):
-        if prior.noise_level is not None and prior.deviations is not None:
-            return Fit(law, prior)
-        patches = Patches(start, others) if model.lens else None
-        if prior.noise_level is None:
-            level = patches.variance**0.5 if patches else start.data.noise_level()
-            prior = replace(prior, noise_level=level * model.grid.unit)
-        if prior.deviations is not None:
-            return Fit(law, prior)
-        if patches:
-            precisions, _ = patches.fit(prior.orders)
-            with np.errstate(divide="ignore"):
-                deviations = precisions**-0.5 * model.grid.unit
-            return Fit(law, _with_deviations(prior, prior.orders, deviations))
-        order = (min(max(prior.orders), 2),)
-        single = _with_deviations(prior, order, [1.0]).with_scale(_spread(start))
-        fit = _maximise_evidence(setting, asked, law, single, True)
-        assert fit.prior is not None
-        return fit._replace(prior=_with_deviations(prior, order, [fit.prior.scale]))
+    calibration = _Calibration(setting, start, asked, law, others)
+    if prior is None:
+        calibration.by_evidence(None, free_scale=False, near=True)
+    elif prior.unknown or asked.unknown or prior.adaptive:
+        prior = prior.estimated(calibration)
+    return Fit(calibration.law, prior, calibration.settled)
 
-    free_scale = prior is not None and prior.scale is None
-    if not free_scale and not asked.unknown:
-        return Fit(law, prior)
-    usable = model.lens is not None and not free_scale
-    if model.lens and isinstance(prior, Smoothness) and not np.ndim(prior.scale):
-        known = None if free_scale else np.array([(model.grid.unit / prior.scale) ** 2])
-        free_sigma = isinstance(asked, Gaussian) and bool(asked.unknown)
-        (precision,), noise = Patches(start, others).fit((2,), free_sigma, known)
+
+class _Calibration:
+    """What `priors.fitting.Calibration` describes. The `law` improves along with the prior."""
+
+    def __init__(
+        self,
+        setting: Setting,
+        start: Iterate,
+        asked: NoiseLaw,
+        law: NoiseLaw,
+        others: Sequence[Model],
+    ) -> None:
+        self.setting, self.start, self.model, self.others = setting, start, start.model, others
+        self.asked, self.law, self.settled = asked, law, True
+
+    def noise_level(self) -> float:
+        level = self._patches.variance**0.5 if self.model.lens else self.start.data.noise_level()
+        return level * self.model.grid.unit
+
+    def spread(self) -> float:
+        """One too small could pass the whole signal off as noise."""
+        model, start = self.model, self.start
+        if not model.forward.linear:
+            start = Iterate(model, start.x.copy())
+            start.descend(penalty_of(None, model), Stop(1e-2, max_iterations=30))
+        return model.grid.unit * (float(start.x.std() + 0.03 * abs(start.x).max()) or 1.0)
+
+    def spectrum(self, orders: tuple[int, ...], given: Array, with_noise: bool) -> Array:
+        if self.model.lens is None:
+            return None
+        unit = self.model.grid.unit
+        free_sigma = with_noise and self.asked.quadratic and bool(self.asked.unknown)
+        known = None if given is None else (unit / np.array(given)) ** 2
+        precisions, noise = self._patches.fit(orders, free_sigma, known)
         if free_sigma:
-            law = Gaussian(law.sigma * noise**0.5)  # type: ignore[attr-defined]
-        if free_scale:
-            prior = prior.with_scale(float(model.grid.unit * precision**-0.5))
-        usable = True
-    elif prior is not None and free_scale:
-        prior = prior.with_scale(_spread(start) / _width(prior, model))
-    if usable and (others or start.curvature(penalty_of(prior, model)).factor_cost > CHEAP):
-        return Fit(law, prior)
-    return _maximise_evidence(setting, asked, law, prior, free_scale)
+            self.law = widened(self.law, noise)
+        with np.errstate(divide="ignore"):
+            return unit * precisions**-0.5
 
+    def by_evidence(self, prior: Any, free_scale: bool, near: bool) -> Any:
+        if not free_scale and not self.asked.unknown:
+            return prior
+        if prior is not None and prior.scale is None:
+            prior = prior.with_scale(self.spread() / _width(prior, self.model))
+        if near and self.model.lens and (self.others or self._factor_cost(prior) > CHEAP):
+            return prior
+        found = _maximise_evidence(self.setting, self.asked, self.law, prior, free_scale)
+        self.law, prior, self.settled = found
+        return prior
 
-def _spread(start: Iterate) -> float:
-    """A scale to start from. One too small could pass the whole signal off as noise."""
-    model = start.model
-    if not model.forward.linear:
-        start = Iterate(model, start.x.copy())
-        start.descend(penalty_of(None, model), Stop(1e-2, max_iterations=30))
-    x = start.x
-    return model.grid.unit * (float(x.std() + 0.03 * abs(x).max()) or 1.0)
+    def _factor_cost(self, prior: Prior | None) -> float:
+        return self.start.curvature(penalty_of(prior, self.model)).factor_cost
+
+    @cached_property
+    def _patches(self) -> Patches:
+        return Patches(self.start, self.others)
 
 
 def _width(prior: Prior, model: Model) -> float:
@@ -114,12 +130,6 @@ def _width(prior: Prior, model: Model) -> float:
     return (float((probe * probe).mean(dtype=float)) or 1.0) ** -0.5
 
 
-def _with_deviations(prior: Hierarchical, orders: tuple[int, ...], values: Array) -> Hierarchical:
-    deviations = np.full(4, inf)
-    deviations[list(orders)] = values
-    return replace(prior, deviations=tuple(deviations))
-
-
 def _maximise_evidence(
     setting: Setting, asked: NoiseLaw, law: NoiseLaw, prior: Prior | None, free_scale: bool
 ) -> Fit:
@@ -128,7 +138,7 @@ def _maximise_evidence(
     The mode depends on the ratio of the prior's scale to the noise's deviation alone, or nearly,
     so the search is along the logarithm of that ratio.
     """
-    if law.quadratic and isinstance(setting.source, Operator):
+    if law.quadratic and setting.source.linear:
         setting = replace(setting, bounds=(-inf, inf))  # as the evidence itself has none
     model, data = setting.model(law, np.float64), setting.data
     x = starting_point(model, penalty_of(prior, model))

@@ -52,6 +52,8 @@ def _evened(start: Iterate) -> tuple[Array, Array]:
     device, shape = model.grid.device, model.lens.blur.range_shape
     signal, trust = model.signal()
     noise = (model.measured & (data.weights > 0)) / data.weights.clip(1e-30, None)
+    if model.catalogue:
+        noise *= model.catalogue.calming.reshape(noise.shape)
     if trust.min() < trust.max():
         # Poor samples are drawn toward the smooth guess, so that their noise does not dominate.
         smooth = model.lens.blur.apply(x).reshape(signal.shape)

@@ -22,7 +22,7 @@ _STIFFEST = 1e7  # precision of an innovation, relative to the noise's
 def patch_windows(frame: Array, taps: Shape) -> list[tuple[slice, ...]]:
     """A few patches of one size, spread evenly over a frame.
 
-    One more is put on any feature that far outshines what they hold.
+    One more is put on any feature that far outshines what they hold, and one on any broad one.
     """
     shape, rows, sides = frame.shape, [], []
     for size, reach in zip(shape, taps, strict=True):
@@ -34,12 +34,14 @@ def patch_windows(frame: Array, taps: Shape) -> list[tuple[slice, ...]]:
         len(row) * side >= n for row, side, n in zip(rows, sides, shape, strict=True)
     ):
         return windows
-    heights = np.abs(np.nan_to_num((means := _block_means(frame)) - np.nanmedian(means)))
-    blocks = [tuple(slice(s.start // _BLOCK, s.stop // _BLOCK) for s in w) for w in windows]
-    if heights.max() > 2 * max(heights[block].max() for block in blocks):
-        peak = _BLOCK * np.array(np.unravel_index(heights.argmax(), heights.shape))
-        corner = np.clip(peak - np.array(sides) // 2, 0, np.subtract(shape, sides)).tolist()
-        windows.append(tuple(slice(c, c + side) for c, side in zip(corner, sides, strict=True)))
+    excess = np.abs(np.nan_to_num((means := _block_means(frame)) - np.nanmedian(means)))
+    # The brightest may be a point, which says nothing of the extended light.
+    for heights in (excess, scipy.ndimage.minimum_filter(excess, 3)):
+        blocks = [tuple(slice(s.start // _BLOCK, s.stop // _BLOCK) for s in w) for w in windows]
+        if heights.max() > 2 * max(heights[block].max() for block in blocks):
+            peak = _BLOCK * np.array(np.unravel_index(heights.argmax(), heights.shape))
+            corner = np.clip(peak - np.array(sides) // 2, 0, np.subtract(shape, sides)).tolist()
+            windows.append(tuple(slice(c, c + side) for c, side in zip(corner, sides, strict=True)))
     return windows
 
 

@@ -4,6 +4,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from scipy.special import ndtri
 
 from .._typing import Array
 from ..model.hessian import Hessian
@@ -11,16 +12,18 @@ from ..model.information import Information
 from ..model.model import Model
 from ..model.setting import Setting
 from ..noise import NoiseLaw
-from ..priors import Penalty, Prior, Quadratic
-from ..priors.hierarchical import Roughness
+from ..priors import Penalty, Prior
+from ..sources import source_table
+from ..sources.response import POSITION
 from .evidence import log_evidence
 from .mode import penalty_of
-from .resolution import cautious
-from .solved import no_sources
-from .variances.baseline import BaselineError
-from .variances.diagonal import Variances, draw, marginal_variances, solved
+from .solved import totals
+from .variances.diagonal import Variances, marginal_variances, solved
 from .variances.marginals import Marginals, bound_curvature
 from .variances.short_blur import short_blur_variances
+from .variances.sums import SOLVES, Regions
+
+_INDUCED = 8  # draws of the sources' errors, where a factor gives the rest
 
 
 def in_double(
@@ -28,23 +31,25 @@ def in_double(
 ) -> tuple[Model, Penalty]:
     """The model and the penalty in float64, with any local variances kept."""
     model = setting.model(law, np.float64)
-    if isinstance(penalty, Roughness):
-        return model, penalty.on(model.grid)
-    return model, penalty_of(prior, model)
+    return model, penalty.on(model.grid) or penalty_of(prior, model)
 
 
 class Posterior:
     """Arrays that it returns are in the user's units, on the frame, in float64.
 
     `exact` says that noise and prior are Gaussian, so that only bounds make it approximate.
+
+    The sources have normal errors of their own. `x`, the extended light, is Gaussian given them,
+    and makes up for their errors as far as it can: by ``-inv(H) A'W`` times the change in their
+    light.
     """
 
     def __init__(self, model: Model, penalty: Penalty, x: Array, exact: bool, seed: Any) -> None:
         self.model, self.penalty, self.x, self.exact, self.seed = model, penalty, x, exact, seed
-        self.grid = model.grid
+        self.grid, self.catalogue = model.grid, model.catalogue
 
     def __getstate__(self) -> dict[str, Any]:
-        workspace = "curvature", "_baseline_error"
+        workspace = "curvature", "_level_error"
         return {name: value for name, value in vars(self).items() if name not in workspace}
 
     @cached_property
@@ -55,9 +60,8 @@ class Posterior:
             gradient = self.grid.device.xp.empty_like(x)
             model.objective(self.penalty)(x, gradient)
             barrier = bound_curvature(gradient, held)
-        data, prior = Information(model, x), self.penalty.gaussian(x)
-        if isinstance(prior, Roughness):
-            prior = cautious(data, prior)
+        data = Information(model, x)
+        prior, self._level_error = self.penalty.for_errors(x, data)
         return Hessian(data, prior, barrier)
 
     @cached_property
@@ -66,7 +70,7 @@ class Posterior:
 
         A mode sits in the cusps or on the highest hills of such a prior, away from the bulk.
         """
-        if isinstance(self.penalty, Quadratic):
+        if self.penalty.quadratic:
             return self.x
         true, stand_in = 0 * self.x, 0 * self.x
         self.penalty.add(self.x, true)
@@ -75,13 +79,30 @@ class Posterior:
 
     @cached_property
     def variances(self) -> Variances:
-        rng = self.grid.device.generator(self.seed)
-        found = None if self.exact else short_blur_variances(self.curvature)
-        found = found or marginal_variances(self.curvature, rng, self.exact)
+        """Those of `x`."""
+        rng, curvature = self.grid.device.generator(self.seed), self.curvature
+        found = None if self.exact else short_blur_variances(curvature)
+        found = found or marginal_variances(curvature, self._forcing, rng, self.exact)
         values = found.values
-        if self._baseline_error:
-            values = values + self._baseline_error.variances()
+        if self.catalogue and not found.draws:
+            for _ in range(_INDUCED):
+                forcing = self._source_forcing(self.catalogue.draw_errors(rng))
+                values = values + solved(curvature, forcing, 0.2) ** 2 / _INDUCED
+        if self._level_error:
+            values = values + self._level_error.variances()
         return found._replace(values=values[self.model.frame].astype(float))
+
+    def std(self) -> Array:
+        std = self.marginals.std()
+        return np.hypot(std, self._source_deviations()) if self.catalogue else std
+
+    def interval(self, level: float) -> tuple[Array, Array]:
+        low, high = self.marginals.interval(level)
+        if not self.catalogue:
+            return low, high
+        smooth, reach = self.in_frame(self.x), ndtri((1 + level) / 2) * self._source_deviations()
+        scene = self.with_sources(smooth)
+        return scene - np.hypot(smooth - low, reach), scene + np.hypot(high - smooth, reach)
 
     @property
     def marginals(self) -> Marginals:
@@ -96,43 +117,85 @@ class Posterior:
     def in_frame(self, x: Array) -> Array:
         return x[self.model.frame].astype(float) * self.grid.unit
 
-    def offset(self, rng: Any) -> Array:
-        """A draw of the uncut Gaussian, less its centre."""
-        offset = draw(self.curvature, rng, 1e-3 if self.exact else 0.03)[0]
-        if self._baseline_error:
-            offset += self._baseline_error.draw(rng)
-        return self.in_frame(offset)
-
-    def deviation_of_sum(self, weights: Array) -> float:
-        """That of ``sum(weights * x)``, from one solve."""
-        largest = float(abs(weights).max())
-        if not largest:
-            return 0.0
-        b = self.grid.device.xp.zeros_like(self.x)
-        b[self.model.frame] = weights / largest
-        variance = self.grid.device.dot(b, solved(self.curvature, b, 0.01))
-        if self._baseline_error:
-            variance += self._baseline_error.variance_of_sum(b)
-        return variance**0.5 * largest * self.grid.unit
-
-    def deviations_of_sums(self, index: Array, count: int) -> Array:
-        """That of the sum over each region 0 to ``count - 1``. `index` is -1 outside them."""
-        return np.array([self.deviation_of_sum(1.0 * (index == k)) for k in range(count)])
-
-    def extended(self) -> Array:
-        """The scene without its point sources."""
-        return self.in_frame(self.x)
+    def with_sources(self, smooth: Array, errors: Array = 0.0, points: bool = True) -> Array:
+        """A scene on the frame plus the sources, with these `errors`; or just those resolved."""
+        if not self.catalogue:
+            return smooth
+        return smooth + self.catalogue.picture(errors, points) * self.grid.unit
 
     def source_table(self) -> Array:
-        """The point sources, at positions that index the frame."""
-        return no_sources(len(self.grid.shape))
+        if not self.catalogue:
+            return source_table(0, len(self.grid.shape))
+        return self.catalogue.table(self.grid.unit)
+
+    def draw(self, rng: Any, marginals: Marginals | None) -> Array:
+        """A scene. The `marginals`, if there are bounds, bend it to stay within them."""
+        forcing, errors = self.curvature.perturbation(rng), 0.0
+        if self.catalogue:
+            forcing += self._source_forcing(errors := self.catalogue.draw_errors(rng))
+        offset = solved(self.curvature, forcing, 1e-3 if self.exact else 0.03)
+        if self._level_error:
+            offset += self._level_error.draw(rng)
+        offset = self.in_frame(offset)
+        smooth = marginals.bend(offset) if marginals else self.in_frame(self.centre) + offset
+        return self.with_sources(smooth, errors)
+
+    def deviation_of_sum(self, weights: Array) -> float:
+        """That of ``sum(weights * scene)``, from one solve."""
+        if not (largest := float(abs(weights).max())):
+            return 0.0
+        smooth, sources = self._variance_parts(weights / largest, 0.01)
+        return max(float(smooth.sum() + sources.sum()), 0) ** 0.5 * largest * self.grid.unit
+
+    def deviations_of_sums(self, index: Array, count: int) -> Array:
+        """That of the sum over each region 0 to ``count - 1``. `index` is -1 outside them.
+
+        Regions that lie far apart share a solve, each with a random sign (Hutchinson's estimator).
+        """
+        regions, variances = Regions(index, count), np.zeros(count)
+        signs = np.random.default_rng(self.seed).choice([-1.0, 1.0], count)
+        for group in np.unique(regions.groups):
+            members = regions.groups == group
+            weights = np.append(signs * members, 0)[index]
+            smooth, sources = self._variance_parts(weights, 0.01 if count <= SOLVES else 0.2)
+            variances += totals(index, count, smooth)
+            if self.catalogue:
+                nearest = regions.nearest(group, self.catalogue.sources[:, POSITION])
+                variances += np.bincount(nearest, sources, count)
+        return variances.clip(0) ** 0.5 * self.grid.unit
 
     def log_evidence(self) -> float:
         curvature = Hessian(Information(self.model, self.x), self.penalty.gaussian(self.x))
         return log_evidence(curvature, self.penalty, self.x)
 
-    @cached_property
-    def _baseline_error(self) -> BaselineError | None:
-        if isinstance(self.penalty, Roughness) and self.penalty.baseline:
-            return BaselineError(self.curvature.data, self.penalty, self.x)
-        return None
+    def _variance_parts(self, weights: Array, rtol: float) -> tuple[Array, Array]:
+        """Each sample's and each source's part in the variance of a weighted sum."""
+        b = self.grid.device.xp.zeros_like(self.x)
+        b[self.model.frame] = weights
+        response, sources = solved(self.curvature, b, rtol), np.zeros(0)
+        if catalogue := self.catalogue:
+            data = self.curvature.data
+            seen = data.jacobian.apply(response) * data.weights.reshape(data.jacobian.range_shape)
+            slopes = catalogue.slopes(weights) - catalogue.slopes_of_light(
+                seen.astype(catalogue.light.dtype)
+            )
+            sources = np.sum(slopes * catalogue.covariance_times(slopes), axis=1)
+        if self._level_error:
+            response += self._level_error.product(b)
+        return response[self.model.frame] * weights, sources
+
+    def _forcing(self, rng: Any) -> Array:
+        """A draw whose solve is one of `x` less its centre."""
+        forcing = self.curvature.perturbation(rng)
+        if self.catalogue:
+            forcing += self._source_forcing(self.catalogue.draw_errors(rng))
+        return forcing
+
+    def _source_forcing(self, errors: Array) -> Array:
+        assert self.catalogue is not None
+        data, change = self.curvature.data, self.catalogue.change_of_light(errors)
+        return data.jacobian.apply_adjoint(-data.weights.reshape(change.shape) * change)
+
+    def _source_deviations(self) -> Array:
+        assert self.catalogue is not None
+        return self.catalogue.variances() ** 0.5 * self.grid.unit

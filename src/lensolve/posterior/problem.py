@@ -8,12 +8,13 @@ import numpy as np
 from .._kernels import device_of
 from .._typing import Shape
 from ..model.forward import Nonlinear
+from ..model.lens import Lens
 from ..model.readings import PreparedData, prepare_data
-from ..model.setting import Setting, checked_bounds, checked_map
-from ..model.symbols import Lens
+from ..model.setting import Setting, checked_bounds, checked_map, checked_sources
 from ..noise import NoiseLaw
 from ..operators import Convolution, Operator, as_operator
 from ..operators.boundaries import checked_boundary
+from ..operators.recognition import as_convolution
 from ..priors import Grid, Prior
 from .result import Result
 from .solving import solve
@@ -65,9 +66,10 @@ class Problem:
         self.noise, self.prior, self.bounds = noise, prior, bounds
         self.background, self.exposure, self.shape = background, exposure, shape
         self.sources = sources
-        self.boundary = checked_boundary(boundary or getattr(self.forward, "boundary", "zero"))
+        self.boundary = boundary and checked_boundary(boundary)
         self.device = device_of(getattr(self.forward, "weights", None), workers)
-        self._lenses: dict[Any, Lens] = {}
+        self._lenses: dict[Shape, dict[Any, Lens]] = {}
+        self._convolutions: dict[Shape, Convolution | None] = {}
 
     def solve(
         self,
@@ -96,10 +98,13 @@ class Problem:
             mean = getattr(self.prior, "mean", 0.0)
             x0 = mean if np.any(mean) else 1.0
         shape = self._unknowns_shape(given, np.shape(x0))
-        if isinstance(source, Convolution):
-            grid, layout = Grid(source.domain_shape, self.boundary, frame=source.frame), given
+        blur = self._convolution(shape)
+        boundary = self.boundary or getattr(blur or source, "boundary", "zero")
+        if blur:
+            grid = Grid(blur.domain_shape, boundary, frame=blur.frame)
+            source, layout = blur, given if source.convolution else shape
         else:
-            grid, layout = Grid(shape if len(shape) <= 3 else (prod(shape),), self.boundary), shape
+            grid, layout = Grid(shape if len(shape) <= 3 else (prod(shape),), boundary), shape
         if x0 is not None and not np.isfinite(x0).all():
             raise ValueError("x0 must be finite")
         return Setting(
@@ -107,14 +112,20 @@ class Problem:
             data,
             grid.shape,
             layout,
-            self.boundary,
+            boundary,
             checked_bounds(self.bounds, grid),
             checked_map(self.exposure, "exposure", data, least=0),
             checked_map(self.background, "background", data),
             None if x0 is None else grid.fitted(x0, "x0"),
             self.device,
-            self._lenses,
+            checked_sources(self.sources, len(grid.shape)),
+            self._lenses.setdefault(grid.shape, {}),
         )
+
+    def _convolution(self, shape: Shape) -> Convolution | None:
+        if shape not in self._convolutions and isinstance(self.forward, Operator):
+            self._convolutions[shape] = as_convolution(self.forward, shape)
+        return self._convolutions.get(shape)
 
     def _unknowns_shape(self, given: Shape, start: Shape) -> Shape:
         """From the shapes of the data and of the starting point."""

@@ -12,10 +12,11 @@ from numpy.typing import ArrayLike, NDArray
 from .._arrays import Floats, Seed
 from ..noise import NoiseLaw
 from ..priors import Prior
+from ..sources import source_table
 from .checks import check_draws, check_level, checked_labels, checked_weights
 from .mcmc.chains import Chains
 from .posterior import Posterior
-from .solved import STATUSES, Solved, no_sources, renumbered
+from .solved import STATUSES, Solved, renumbered
 from .solved_frame import SolvedFrame
 from .summary import summarise
 
@@ -57,7 +58,7 @@ class Result:
         It has `position` and `position_std`, with an index for each blurred axis, and `flux` and
         `flux_std`. A batch adds `frame`, the index in `status`: a number, or one for each axis.
         """
-        found = self.solved.sources() or [(no_sources(len(self.axes or ())), np.empty(0, int))]
+        found = self.solved.sources() or [(source_table(0, len(self.axes or ())), np.empty(0, int))]
         table, frames = map(np.concatenate, zip(*found, strict=True))
         if batch := self.status.shape:
             index = np.transpose(np.unravel_index(frames, batch)) if batch[1:] else frames

@@ -113,9 +113,3 @@ def totals(index: Array, count: int, values: Array = None) -> Array:
     """The sum of `values` over each region, or else its number of samples."""
     weights = None if values is None else values.ravel()
     return np.bincount(index.ravel() + 1, weights, count + 1)[1:]
-
-
-def no_sources(ndim: int) -> Array:
-    """An empty table of sources on this many axes."""
-    places = [(name, float, (ndim,)) for name in ("position", "position_std")]
-    return np.empty(0, [*places, ("flux", float), ("flux_std", float)])

@@ -35,7 +35,7 @@ class SolvedFrame(Solved):
         self.annotate: Callable[[dict[str, Any]], dict[str, Any]] = dict
         self._device = setting.device
         self._rng = self._device.generator(rng)
-        self.estimate = self._scene(posterior.in_frame(posterior.x))
+        self.estimate = self._scene(posterior.with_sources(posterior.in_frame(posterior.x)))
         self.shape = self.estimate.shape
         self.outcomes = Outcomes(
             code=not converged, iterations=iterations, noise=noise, prior=prior
@@ -51,7 +51,9 @@ class SolvedFrame(Solved):
 
     @cached_property
     def extended(self) -> Array:
-        return self._scene(self.posterior.extended())
+        return self._scene(
+            self.posterior.with_sources(self.posterior.in_frame(self.posterior.x), points=False)
+        )
 
     def sources(self) -> list[tuple[Array, Array]]:
         table = self.posterior.source_table()
@@ -59,10 +61,10 @@ class SolvedFrame(Solved):
 
     @cached_property
     def std(self) -> Array:
-        return self._laid_out(self.posterior.marginals.std())
+        return self._laid_out(self.posterior.std())
 
     def interval(self, level: float) -> tuple[Array, Array]:
-        low, high = self.posterior.marginals.interval(level)
+        low, high = self.posterior.interval(level)
         xp = self._device.xp
         return xp.minimum(self._scene(low), self.estimate), xp.maximum(
             self._scene(high), self.estimate
@@ -71,13 +73,10 @@ class SolvedFrame(Solved):
     def sample(self, n: int, rng: Any) -> Array:
         rng = self._rng if rng is None else self._device.generator(rng)
         posterior = self.posterior
-        bend = posterior.marginals.bend if posterior.model.bounded else None
+        marginals = posterior.marginals if posterior.model.bounded else None
         draws = self._device.xp.empty((n, *self.estimate.shape), self.estimate.dtype)
         for index in range(n):
-            offset = posterior.offset(rng)
-            draws[index] = self._scene(
-                bend(offset) if bend else posterior.in_frame(posterior.centre) + offset
-            )
+            draws[index] = self._scene(posterior.draw(rng, marginals))
         return draws
 
     def mcmc(

@@ -13,11 +13,9 @@ from ..model.model import Model
 from ..model.setting import Setting, no_progress
 from ..noise import Gaussian, NoiseLaw, estimate
 from ..noise.estimation.laws import widened
-from ..operators import Convolution
-from ..priors import Hierarchical, Penalty, Prior, Quadratic
+from ..priors import Penalty, Prior
 from ..solvers import ConvergenceWarning, Solution
 from .iterate import Iterate
-from .local_variances import infer_variances
 from .mode import LEAST_LIMIT, find_mode, penalty_of, starting_point
 from .parameters import Fit, fit_parameters
 from .posterior import Posterior, in_double
@@ -45,11 +43,11 @@ def solve(
     check_options(sharpness, rtol)
     seeds = np.random.default_rng(0 if rng is None else rng).integers(2**62, size=2).tolist()
     setting, law = setting.noting(noise, prior), law or first_law(setting, noise)
+    setting = with_sources(setting, law, prior)
     with _progress(progress) as tick:
         watched = replace(setting, tick=tick)
         iterate, fit, penalty, widening = _start(watched, noise, prior, law, sharpness)
-        local = isinstance(prior, Hierarchical)
-        gaussian = iterate.model.quadratic and isinstance(penalty, Quadratic) and not local
+        gaussian = iterate.model.quadratic and penalty.quadratic and not (prior and prior.adaptive)
         rtol = rtol or (1e-4 if gaussian else _ROUGH_RTOL)
         iterate, penalty, converged = _finish(watched, fit, iterate, penalty, rtol)
     if not converged:
@@ -59,7 +57,7 @@ def solve(
             ConvergenceWarning,
         )
     model = replace(iterate.model, tick=no_progress)
-    posterior = Posterior(model, penalty, iterate.x, gaussian, seeds[0])
+    posterior = Posterior(model, penalty, iterate.x, gaussian and not model.catalogue, seeds[0])
     setting, converged = replace(setting, widening=widening), converged and fit.settled
     return Result(
         SolvedFrame(setting, posterior, fit.law, fit.prior, converged, iterate.iterations, seeds[1])
@@ -75,8 +73,8 @@ def check_options(sharpness: float, rtol: float | None) -> None:
 
 def first_law(setting: Setting, noise: NoiseLaw | None) -> NoiseLaw:
     """The law, with whatever is unknown read off the data's fine detail."""
-    data, source = setting.data, setting.source
-    if not isinstance(source, Convolution):
+    data, source = setting.data, setting.blur
+    if source is None:
         return estimate(noise, data.values, data.measured)
     values, measured = (a.reshape(source.range_shape) for a in (data.values, data.measured))
     return estimate(
@@ -86,6 +84,23 @@ def first_law(setting: Setting, noise: NoiseLaw | None) -> NoiseLaw:
         setting.device.to_host(source.weights),
         maps=values.shape == data.values.shape,
     )
+
+
+def with_sources(setting: Setting, law: NoiseLaw, prior: Prior | None) -> Setting:
+    """The setting with the sources that it asks for, found and fitted."""
+    given = setting.sources if np.ndim(setting.sources) else None
+    # A point's flux would break an upper bound, and its error needs independent noise.
+    possible = setting.blur and np.isinf(setting.bounds[1]).all() and not law.correlated
+    if given is None and not (possible and setting.sources and prior and prior.adaptive):
+        return setting
+    if given is not None and not len(given):
+        return setting
+    if given is not None and not possible:
+        raise ValueError(
+            "point sources need a convolution, independent noise and no upper bound; "
+            "leave out `sources`"
+        )
+    return replace(setting, catalogue=_model(setting, law, prior).find_sources(given))
 
 
 def calibrate(
@@ -153,10 +168,13 @@ def _start(
 
 def _prepare(iterate: Iterate, prior: Prior | None) -> Penalty:
     """The penalty to minimise with. The `iterate` is brought to a good start for that."""
-    if isinstance(prior, Hierarchical):
-        return infer_variances(iterate, prior)
-    model, penalty = iterate.model, penalty_of(prior, iterate.model)
-    if model.lens is None and not (model.quadratic and isinstance(penalty, Quadratic)):
+    model = iterate.model
+    penalty = prior.adapted(iterate) if prior else penalty_of(None, model)
+    if (
+        model.lens is None
+        and not iterate.iterations
+        and not (model.quadratic and penalty.quadratic)
+    ):
         iterate.move(Solution(starting_point(model, penalty), False, 0))
     return penalty
 
@@ -178,10 +196,10 @@ def _finish(
 def _model(setting: Setting, law: NoiseLaw, prior: Prior | None) -> Model:
     """In float32 where that is both faster and precise enough.
 
-    float64 data qualify only under a `Hierarchical` prior, whose own error dwarfs the rounding.
+    float64 data qualify only under an adaptive prior, whose own error dwarfs the rounding.
     """
-    blurred = isinstance(setting.source, Convolution) and np.prod(setting.shape) > _FEW
-    if blurred and (setting.data.dtype == np.float32 or isinstance(prior, Hierarchical)):
+    blurred = setting.blur and np.prod(setting.shape) > _FEW
+    if blurred and (setting.data.dtype == np.float32 or (prior and prior.adaptive)):
         with np.errstate(over="ignore", invalid="ignore"):
             model = setting.model(law, np.float32)
             if 1e-20 < float(model.likelihood.weights(model.likelihood.signal()).max()) < _LOUDEST:

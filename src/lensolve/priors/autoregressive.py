@@ -3,9 +3,12 @@
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from ..operators import Operator
+from .fitting import Calibration
 from .penalty import Grid, Penalty, Squares
-from .prior import InnovationPrior
+from .prior import InnovationPrior, Prior
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,6 +43,13 @@ class Smoothness(InnovationPrior):
 
     def factor(self, grid: Grid) -> Operator:
         return grid.laplacian()
+
+    def estimated(self, data: Calibration) -> Prior:
+        given = None if self.scale is None else [self.scale]
+        if np.ndim(self.scale) or (found := data.spectrum((2,), given, with_noise=True)) is None:
+            return super().estimated(data)
+        prior = self if given else self.with_scale(float(found[0]))
+        return data.by_evidence(prior, free_scale=not given, near=True)
 
     def penalty(self, grid: Grid) -> Penalty:
         return Squares(grid, self.factor(grid), (grid.unit / grid.fitted(self.scale, "scale")) ** 2)

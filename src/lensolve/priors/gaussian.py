@@ -94,8 +94,6 @@ class Gaussian(Prior):
 class _Correlated(Quadratic):
     """``factor * (x - mean)' inv(C) (x - mean) / 2``."""
 
-    narrow = False
-
     def __init__(self, grid: Grid, covariance: Covariance, factor: float, mean: Array) -> None:
         if covariance.matrix.shape[0] != grid.size:
             shape = covariance.matrix.shape

@@ -21,6 +21,8 @@ class Histogram(InnovationPrior):
     bandwidth: float
     distribution: Any = field(init=False, repr=False)
 
+    scalable = False
+
     def __post_init__(self) -> None:
         centres, counts = np.asarray(self.centres, float), np.asarray(self.counts, float)
         if centres.ndim != 1 or counts.shape != centres.shape or not np.isfinite(centres).all():

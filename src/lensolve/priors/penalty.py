@@ -2,8 +2,8 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
-from math import log, pi, prod
-from typing import Any
+from math import inf, log, pi, prod
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -11,7 +11,10 @@ from .._density import Density
 from .._kernels import Cpu
 from .._typing import Array, Shape
 from ..operators import Laplacian, Operator
+from ..solvers.preconditioners.pyramid import Pyramid
+from ..solvers.symbols import Symbol, probed
 from .factors import log_gram_determinant
+from .fitting import Curvature
 
 
 @dataclass(frozen=True)
@@ -61,10 +64,21 @@ class Grid:
         return text + advice if self.boundary == "open" else text
 
 
+class LevelError(Protocol):
+    """An error of the scene that is independent of that which the curvature gives."""
+
+    def variances(self) -> Array: ...
+    def draw(self, rng: Any) -> Array: ...
+    def product(self, weights: Array) -> Array:
+        """Its covariance times `weights`."""
+
+
 class Penalty(ABC):
     """The negative log-density of a prior, up to a constant."""
 
     grid: Grid
+    #: Whether it is exactly its own `gaussian`.
+    quadratic = False
 
     @abstractmethod
     def add(self, x: Array, gradient: Array) -> float:
@@ -73,6 +87,14 @@ class Penalty(ABC):
     @abstractmethod
     def gaussian(self, x: Array) -> "Quadratic":
         """A Gaussian that stands in for the prior, over the posterior's spread round `x`."""
+
+    def for_errors(self, x: Array, data: Curvature) -> tuple["Quadratic", "LevelError | None"]:
+        """The Gaussian for error bars, and any error that its curvature takes as known."""
+        return self.gaussian(x), None
+
+    def on(self, grid: Grid) -> "Penalty | None":
+        """The same in another precision, if it holds more than its prior could give again."""
+        return None
 
     def value(self, x: Array) -> float:
         return self.add(x, self.grid.device.xp.zeros_like(x))
@@ -95,10 +117,11 @@ class Penalty(ABC):
 class Quadratic(Penalty):
     """``(x - mean)' P (x - mean) / 2``, for a precision matrix P."""
 
+    quadratic = True
     #: Where P is near ``weight(position) * spectrum(frequency)``, that weight.
     weight: Array = None
-    #: Whether `terms` are cheap to form, and may be banded.
-    narrow = True
+    #: The most unknowns from first to last that one of its `terms` couples.
+    span: float = inf
 
     @abstractmethod
     def add_product(self, v: Array, out: Array) -> float:
@@ -120,6 +143,11 @@ class Quadratic(Penalty):
         """The half spectrum that goes with `weight`, on a torus of any shape."""
         raise NotImplementedError
 
+    def symbol(self, pyramid: Pyramid) -> Symbol:
+        if self.weight is None:
+            return probed(self.perturbation, pyramid)
+        return Symbol(self.weight, pyramid.averages(self.spectrum(self.grid.shape)), self.spectrum)
+
     def gaussian(self, x: Array) -> "Quadratic":
         return self
 
@@ -134,7 +162,7 @@ class Squares(Quadratic):
         if factor.shape[1] != grid.size:
             raise ValueError(f"the prior is for {factor.shape[1]} unknowns, but {grid.described()}")
         self.grid, self.factor, self.centre = grid, factor.astype(grid.dtype), centre
-        self.weights = grid.array(weights)
+        self.weights, self.span = grid.array(weights), factor.span
         if hasattr(factor, "spectrum") and factor.domain_shape == factor.range_shape == grid.shape:
             self.weight = self.weights
 
@@ -180,6 +208,8 @@ class Squares(Quadratic):
 
 class Flat(Quadratic):
     """No prior."""
+
+    span = 1
 
     def __init__(self, grid: Grid) -> None:
         self.grid, self.weight = grid, grid.array(0)

@@ -3,7 +3,7 @@
 import copy
 from abc import ABC, abstractmethod
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from .._typing import Array, Shape
 from ..operators import Identity, Operator
 from ..operators.boundaries import checked_boundary
 from .factors import undo
+from .fitting import Calibration, Scene
 from .penalty import Grid, Innovations, Penalty
 
 
@@ -20,6 +21,10 @@ class Prior(ABC):
 
     #: What the prior's deviations are proportional to; None has it estimated.
     scale: Any = 1.0
+    #: Whether that is true of its whole density, so that a sampler may change it.
+    scalable: ClassVar[bool] = True
+    #: Whether it follows the scene from place to place, by `adapted`.
+    adaptive: ClassVar[bool] = False
 
     def __post_init__(self) -> None:
         if self.scale is None:
@@ -42,6 +47,16 @@ class Prior(ABC):
     @abstractmethod
     def penalty(self, grid: Grid) -> Penalty:
         """The prior on a grid, for a solver."""
+
+    def estimated(self, data: Calibration) -> "Prior":
+        """The prior with its unknown parameters filled in."""
+        if self.scale is not None:
+            return data.by_evidence(self, free_scale=False, near=True)
+        return data.by_evidence(self, free_scale=True, near=False)
+
+    def adapted(self, scene: Scene) -> Penalty:
+        """The penalty whose minimum is the estimate. It may move the `scene` toward that."""
+        return self.penalty(scene.grid)
 
     def log_density(self, x: Any, boundary: str = "zero") -> float:
         """The normalised log-density of a scene. It is 0 along modes that the prior leaves free."""

@@ -61,7 +61,7 @@ def tikhonov(
     """
     if method not in METHODS:
         raise ValueError(f"method must be one of {METHODS}, not {method!r}")
-    system = Stacked(A, delta, R)
+    system = Stacked(getattr(A, "convolution", None) or A, delta, R)
     xp = system.device.xp
     checked_limits(rtol, max_iterations, system.shape[1])
     y = xp.asarray(y)

@@ -16,7 +16,6 @@ from ...model.model import Model
 from ...operators.paths import fast_length
 from ...posterior.mode import starting_point
 from ...posterior.periodogram import patch_windows
-from ...priors import Hierarchical
 from ..frames import Frames
 from ..pooling import pooled
 from ..screening import readings_of
@@ -114,10 +113,9 @@ def _reach(model: Model, prior: Any, shape: Shape) -> list[int]:
     torus = tuple(fast_length(max(_TORUS[len(shape)], 4 * taps)) for taps in blur.weights.shape)
     stiffness = 0.0 if penalty.weight is None else float(np.max(penalty.weight))
     stiffness /= Information(model, x).typical_weight()
-    local = isinstance(prior, Hierarchical)
     spectrum, reach = blur.spectrum(torus), np.zeros(len(shape), int)
     roughness = penalty.spectrum(torus) * stiffness if stiffness else 1e-3
-    for factor in (1, 30) if local else (1,):
+    for factor in (1, 30) if prior.adaptive else (1,):
         response = spectrum.conj() / (abs(spectrum) ** 2 + factor * roughness + 1e-12)
         power = blur.device.irfftn(response, torus) ** 2
         for axis, size in enumerate(torus):
@@ -125,4 +123,6 @@ def _reach(model: Model, prior: Any, shape: Shape) -> list[int]:
             line = np.moveaxis(power, axis, 0).reshape(size, -1).sum(axis=1)
             tail = np.bincount(distance, line)[::-1].cumsum()
             reach[axis] = max(reach[axis], np.count_nonzero(tail > _TAIL**2 * tail[-1]))
+    if prior.adaptive:  # on an empty sky the filter has no end, but nor does it change anything
+        reach = np.minimum(reach, np.maximum(torus[0] // 8, 4 * np.array(blur.weights.shape)))
     return (reach + np.array(blur.weights.shape) // 2 + 2).tolist()

@@ -12,7 +12,7 @@ from ..._typing import Array
 from ..._warnings import warn
 from ...model.setting import Setting
 from ...noise import Gaussian, NoiseLaw
-from ...priors import Hierarchical, Histogram, Prior
+from ...priors import Prior
 from ...solvers import ConvergenceWarning
 from ..posterior import Posterior, in_double
 from ..variances.diagonal import draw
@@ -39,12 +39,12 @@ class Sampler:
         mode = model.clip(posterior.x.astype(float))
         self.posterior = Posterior(model, penalty, mode, posterior.exact, posterior.seed)
         self.target = Target(self.posterior, prior)
-        self.conditional = isinstance(prior, Hierarchical)
+        self.conditional = bool(prior and prior.adaptive)
         values = {}
         plain_gaussian = isinstance(law, Gaussian) and model.likelihood.quadratic
         if plain_gaussian and isinstance(sigma := vars(law)["sigma"], float):
             values["sigma"] = sigma
-        if prior and not isinstance(prior, Hierarchical | Histogram) and not np.ndim(prior.scale):
+        if prior and prior.scalable and not np.ndim(prior.scale):
             values["scale"] = prior.scale
         if hyperpriors is None:
             part = {"sigma": "noise", "scale": "prior"}
@@ -78,7 +78,8 @@ class Sampler:
         _check_count("warmup", warmup, 0)
         _check_count("keep", keep, 1)
         target, device, in_frame = self.target, self.target.grid.device, self.posterior.in_frame
-        draws, centre = ceil(draws / BATCHES) * BATCHES, in_frame(target.mode)
+        draws, catalogue = ceil(draws / BATCHES) * BATCHES, self.posterior.catalogue
+        centre = self.posterior.with_sources(in_frame(target.mode))
         keep = keep or max(_KEPT_VALUES // (chains * centre.size), 1)
         thinning = ceil(draws / keep)
         example = device.to_host(lay_out(centre))
@@ -96,7 +97,10 @@ class Sampler:
         for chain in range(chains):
             sweeps = self._sweeps(State(self._start(offsets[chain]), rng), move, warmup)
             for index, state in zip(range(draws), sweeps, strict=False):
-                tallies["scene"].add(scene := in_frame(state.x))
+                errors = catalogue.draw_errors(rng) if catalogue else 0.0
+                tallies["scene"].add(
+                    scene := self.posterior.with_sources(in_frame(state.x), errors)
+                )
                 if index % thinning == 0:
                     kept[chain, index // thinning] = device.to_host(lay_out(scene))
                 for name, value in self.values.items():
@@ -112,6 +116,8 @@ class Sampler:
         method = f"{move.name}, {chains} chains of {draws} draws"
         if self.conditional:
             method += ", given the prior's inferred variances"
+        if catalogue:
+            method += ", with the sources drawn apart, from their normal errors"
         mean, std = (summarised(name)["scene"].astype(kept.dtype) for name in ("mean", "std"))
         found = Chains(
             mean, std, summarised("ess"), summarised("rhat"), kept, thinning, traces, method

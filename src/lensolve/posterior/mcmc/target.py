@@ -9,7 +9,7 @@ import numpy as np
 
 from ..._typing import Array
 from ...model.hessian import Hessian
-from ...priors import Penalty, Prior, Quadratic
+from ...priors import Penalty, Prior
 from ..posterior import Posterior
 
 
@@ -22,7 +22,7 @@ class Target:
     def __init__(self, posterior: Posterior, prior: Prior | None) -> None:
         self.model, self.penalty, self.prior = posterior.model, posterior.penalty, prior
         self.mode, self.curvature, self.grid = posterior.x, posterior.curvature, posterior.grid
-        self.gaussian = self.model.quadratic and isinstance(self.penalty, Quadratic)
+        self.gaussian = self.model.quadratic and self.penalty.quadratic
 
     def energy(self, x: Array, noise: float, scale: float) -> float:
         if not self.allows(x):
@@ -38,14 +38,14 @@ class Target:
 
     def prior_energy(self, x: Array) -> Callable[[float], float]:
         """As a function of `scale`, and without the normaliser ``rank * log(scale)``."""
-        if isinstance(self.penalty, Quadratic):
+        if self.penalty.quadratic:
             value = self.penalty.value(x)
             return lambda scale: value / scale**2
         return lambda scale: self._scaled(scale).exact_value(x)
 
     def gradient(self, noise: float, scale: float) -> Callable[[Array], Array]:
         """That of the solver's smoothed energy, which is near enough to steer a proposal."""
-        quadratic = isinstance(self.penalty, Quadratic)
+        quadratic = self.penalty.quadratic
         penalty, variance = (self.penalty, scale**2) if quadratic else (self._scaled(scale), 1.0)
 
         def evaluate(x: Array) -> Array:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from ..._typing import Array
 from ..._warnings import warn
 from ...model.hessian import AFFORDABLE, CHEAP, Hessian
-from ...model.neighbourhoods import Pool
+from ...priors.neighbourhoods import Pool
 from ...solvers import ConvergenceWarning
 
 _TARGET = 0.022  # standard error of a deviation, relative
@@ -39,8 +39,13 @@ def solved(curvature: Hessian, b: Array, rtol: float) -> Array:
     return solution.x
 
 
-def marginal_variances(curvature: Hessian, rng: Any, exact_model: bool) -> Variances:
-    """Unless the Gaussian is the `exact_model`, its own error outweighs that of a few draws."""
+def marginal_variances(
+    curvature: Hessian, forcing: Callable[[Any], Array], rng: Any, exact_model: bool
+) -> Variances:
+    """Unless the Gaussian is the `exact_model`, its own error outweighs that of a few draws.
+
+    Where draws are needed, they are solves with ``forcing(rng)``.
+    """
     grid = curvature.grid
     has_formula = curvature.model.lens is not None and curvature.prior.weight is not None
     rough = has_formula and not exact_model
@@ -66,7 +71,7 @@ def marginal_variances(curvature: Hessian, rng: Any, exact_model: bool) -> Varia
     # A solve to 0.2 leaves the variances 1 or 2% short, and one to 0.05 a tenth of that.
     rtol = 0.2 if rough else 0.05
     mean, precision, count = _average(
-        lambda: draw(curvature, rng, rtol)[0] ** 2, most, curvature.model.frame
+        lambda: solved(curvature, forcing(rng), rtol) ** 2, most, curvature.model.frame
     )
     if not has_formula or precision <= _TARGET:
         return Variances(mean, "draws", precision, count)

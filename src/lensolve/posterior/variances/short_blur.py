@@ -23,7 +23,7 @@ def short_blur_variances(curvature: Hessian) -> Variances | None:
     lens, prior, grid = curvature.model.lens, curvature.prior, curvature.grid
     if lens is None or len(grid.shape) > 1 or lens.blur.boundary != "open":
         return None
-    if prior.weight is None or not prior.narrow or curvature.model.likelihood.correlated:
+    if prior.weight is None or prior.span == np.inf or curvature.model.likelihood.correlated:
         return None
     kernel = grid.device.to_host(lens.blur.weights).astype(float)
     weights = grid.device.to_host(curvature.data.weights).ravel()

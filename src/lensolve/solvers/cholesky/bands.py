@@ -11,6 +11,7 @@ from scipy.linalg import blas, toeplitz
 from ..._kernels import Cpu
 from ..._typing import Array
 from ...operators import Convolution, as_operator
+from ...operators.boundaries import unwrapped
 
 
 def gram_band(terms: Sequence[tuple[Any, Any]]) -> Array:
@@ -24,39 +25,14 @@ def gram_band(terms: Sequence[tuple[Any, Any]]) -> Array:
         weights = np.broadcast_to(np.ravel(given), B.shape[:1])
         if bands and not weights.any():
             continue
-        if isinstance(B, Convolution) and _is_shift_invariant(B):
-            bands.append(_convolution_band(B, weights))
+        if B.convolution and _is_shift_invariant(B.convolution):
+            bands.append(_convolution_band(B.convolution, weights))
         else:
             bands.append(_sparse_band(B.astype(float).tosparse(), weights))
     total, *others = sorted(bands, key=lambda band: -band.shape[1])
     for band in others:
         total[:, : band.shape[1]] += band
     return total
-
-
-def unwrapped(matrix: scipy.sparse.csr_array) -> tuple[scipy.sparse.csr_array, int]:
-    """The matrix with any rows that wrap round run on past its last column, and its band's width.
-
-    Sorts the rows of `matrix`.
-    """
-    rows, size = matrix.shape
-    spans = _spans(matrix)
-    width = int(spans.max(initial=1))
-    if width <= size // 2:
-        return matrix, width
-    wrapped = np.repeat(spans > size // 2, np.diff(matrix.indptr)) & (matrix.indices < size // 2)
-    parts = matrix.data.copy(), matrix.indices + size * wrapped, matrix.indptr
-    longer = scipy.sparse.csr_array(parts, (rows, 2 * size))
-    narrower = int(_spans(longer).max())
-    return (longer, narrower) if narrower <= size // 2 else (matrix, width)
-
-
-def _spans(matrix: scipy.sparse.csr_array) -> Array:
-    """How many columns each row spans. Sorts the rows."""
-    matrix.sum_duplicates()
-    starts, stops = matrix.indptr[:-1], matrix.indptr[1:]
-    columns = np.pad(matrix.indices, (0, 1))
-    return np.where(stops > starts, columns[stops - 1] - columns[starts] + 1, 0)
 
 
 def _sparse_band(matrix: scipy.sparse.csr_array, weights: Array) -> Array:

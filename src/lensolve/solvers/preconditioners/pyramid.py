@@ -8,21 +8,25 @@ import numpy as np
 
 from ..._kernels import Cpu
 from ..._typing import Array, Shape
+from ...operators.boundaries import source_of
 
 _DEPTH = 10
 _SHORTEST = 5  # an axis of fewer samples is not halved again
 
 
 class Pyramid:
-    """Level 0 is the grid, taken as a torus; each further level halves its axes."""
+    """Level 0 is the grid; each further level halves its axes.
 
-    def __init__(self, shape: Shape, dtype: Any, device: Cpu) -> None:
+    The grid is a torus if it `wraps`, and otherwise is mirrored at its edges.
+    """
+
+    def __init__(self, shape: Shape, dtype: Any, device: Cpu, wraps: bool = True) -> None:
         self.device = device
         self.shapes = [shape]
         self._up: list[list[tuple]] = []
         self._down: list[list[tuple]] = []
         while len(self._up) < _DEPTH and max(shape) >= _SHORTEST:
-            halved = [(axis, _splines(n)) for axis, n in enumerate(shape) if n >= _SHORTEST]
+            halved = [(axis, _splines(n, wraps)) for axis, n in enumerate(shape) if n >= _SHORTEST]
             for steps, side in ((self._up, 0), (self._down, 1)):
                 tables = [(axis, *pair[side]) for axis, pair in halved]
                 steps.append(
@@ -112,8 +116,8 @@ class Pyramid:
 
 
 @lru_cache(maxsize=256)
-def _splines(fine: int) -> tuple[tuple[Array, Array], tuple[Array, Array]]:
-    """Indices and weights that refine a ring to `fine` samples, and those that coarsen it."""
+def _splines(fine: int, wraps: bool) -> tuple[tuple[Array, Array], tuple[Array, Array]]:
+    """Indices and weights that refine a line to `fine` samples, and those that coarsen it."""
     coarse = (fine + 1) // 2
     ratio = coarse / fine
 
@@ -121,7 +125,10 @@ def _splines(fine: int) -> tuple[tuple[Array, Array], tuple[Array, Array]]:
         index = np.floor(positions)[:, None] + np.arange(1 - count // 2, 1 + count // 2)
         distance = np.abs(index - positions[:, None]) * stretch
         spline = (np.maximum(2 - distance, 0) ** 3 - 4 * np.maximum(1 - distance, 0) ** 3) / 6
-        return (index % size).astype(np.intc), spline * stretch
+        return source_of(index, size, "periodic" if wraps else "reflect").astype(
+            np.intc
+        ), spline * stretch
 
-    up = table(np.arange(fine) * ratio, 4, coarse, 1.0)
-    return up, table(np.arange(coarse) / ratio, 8, fine, ratio)
+    half = 0 if wraps else 0.5  # a mirror stands half a sample past each end, on every level
+    up = table((np.arange(fine) + half) * ratio - half, 4, coarse, 1.0)
+    return up, table((np.arange(coarse) + half) / ratio - half, 8, fine, ratio)

@@ -1,19 +1,17 @@
 """Curvatures seen as a weight for each position times a spectrum over frequencies."""
 
 from collections.abc import Callable
-from functools import cached_property, partial
+from functools import cached_property, partial, reduce
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from .._kernels import Cpu
 from .._typing import Array, Shape
-from ..operators import Convolution
-from ..operators.boundaries import wrap
-from ..operators.paths import fast_length
-from ..priors import Grid, Quadratic
-from ..solvers.preconditioners.pyramid import Pyramid
+from .preconditioners.pyramid import Pyramid
 
 _PROBES = 24
+_TAPER = 12.0  # the shape of Kaiser's window, whose sidelobes are then at 1e-9
 
 
 class Symbol(NamedTuple):
@@ -24,80 +22,22 @@ class Symbol(NamedTuple):
     spectrum: Callable[[Shape], Array]
 
 
-class Lens:
-    """What a convolution's curvature is made from. It does not depend on the data."""
-
-    def __init__(self, blur: Convolution) -> None:
-        self.blur = blur
-        self._coarse_spectra: dict[int, Array] = {}
-        #: A torus that resolves the blur's spectrum, whatever the size of the data.
-        least = {1: 4096, 2: 128, 3: 32}[blur.weights.ndim]
-        self.torus = tuple(
-            min(n, fast_length(max(least, 2 * taps)))
-            for n, taps in zip(blur.domain_shape, blur.weights.shape, strict=True)
-        )
-
-    def power(self, shape: Shape) -> Array:
-        return self._power_on_torus if shape == self.torus else _power(self.blur, shape)
-
-    def spread(self, values: Array) -> Array:
-        """At each unknown, the mean of `values` by how much each datum sees of it; 0 if none."""
-        return self._squared.apply_adjoint(values.reshape(self.blur.range_shape))
-
-    def coarse_spectrum(self, level: int) -> Array:
-        """The half spectrum of the blur between the splines of a level of the pyramid."""
-        if level not in self._coarse_spectra:
-            blur = self.blur
-            kernel = wrap(blur.weights, blur.origin, blur.domain_shape, blur.device.xp)
-            means = self.pyramid.to_level(kernel, level)
-            self._coarse_spectra[level] = blur.device.rfftn(means * (kernel.size / means.size))
-        return self._coarse_spectra[level]
-
-    @cached_property
-    def pyramid(self) -> Pyramid:
-        return Pyramid(self.blur.domain_shape, self.blur.dtype, self.blur.device)
-
-    @cached_property
-    def averages(self) -> list[float]:
-        return self.pyramid.averages(self.power(self.blur.domain_shape))
-
-    @cached_property
-    def _power_on_torus(self) -> Array:
-        return _power(self.blur, self.torus)
-
-    @cached_property
-    def _squared(self) -> Convolution:
-        blur = self.blur
-        squares = (blur.weights / abs(blur.weights).max()) ** 2
-        squares /= squares.sum()
-        # Tails that underflow would shrink an open domain.
-        squares[(squares < 1e-30) & (blur.weights != 0)] = 1e-30
-        workers = blur.device.workers
-        return Convolution(squares, blur.range_shape, blur.boundary, blur.origin, workers)
-
-
-def _power(blur: Convolution, shape: Shape) -> Array:
-    spectrum = blur.spectrum(shape)
-    return spectrum.real**2 + spectrum.imag**2
-
-
-def prior_symbol(prior: Quadratic, pyramid: Pyramid) -> Symbol:
-    if prior.weight is None:
-        return probed(prior.perturbation, pyramid)
-    return Symbol(prior.weight, pyramid.averages(prior.spectrum(prior.grid.shape)), prior.spectrum)
-
-
 def probed(draw: Callable[[Any], Array], pyramid: Pyramid) -> Symbol:
     """The symbol of a matrix that is known only by `draw`, whose draws have it as covariance."""
-    rng = pyramid.device.generator(0)
+    device, rng = pyramid.device, pyramid.device.generator(0)
+    tapers = [np.kaiser(n + 2, _TAPER)[1:-1] for n in pyramid.shapes[0]]
+    taper = device.xp.asarray(reduce(np.multiply.outer, tapers))
     variance: Array = 0.0
     power: Array = 0.0
+    tapered: Array = 0.0
     for _ in range(_PROBES):
         sample = draw(rng)
         variance = variance + sample * sample
-        power = power + abs(pyramid.device.rfftn(sample)) ** 2
-    power /= pyramid.averages(power)[0] or 1.0
-    return Symbol(variance / _PROBES, pyramid.averages(power), partial(_tabulated, power))
+        power = power + abs(device.rfftn(sample)) ** 2
+        # The ends of the grid would leak power to frequencies of which the matrix knows nothing.
+        tapered = tapered + abs(device.rfftn(sample * taper.astype(sample.dtype))) ** 2
+    power, tapered = (p / (pyramid.averages(p)[0] or 1.0) for p in (power, tapered))
+    return Symbol(variance / _PROBES, pyramid.averages(power), partial(_tabulated, tapered))
 
 
 def _tabulated(spectrum: Array, shape: Shape) -> Array:
@@ -122,8 +62,8 @@ class LocalSpectrum:
     _STEP = 0.25  # of the tables, in the logarithm of the ratio
     _REACH = 50.0
 
-    def __init__(self, data: Symbol, prior: Symbol, torus: Shape, grid: Grid) -> None:
-        self.grid, xp = grid, grid.device.xp
+    def __init__(self, data: Symbol, prior: Symbol, torus: Shape, device: Cpu) -> None:
+        self.device, xp = device, device.xp
         power, precision = xp.broadcast_arrays(
             *(symbol.spectrum(torus).astype(float) for symbol in (data, prior))
         )
@@ -138,7 +78,7 @@ class LocalSpectrum:
 
         def binned(values: Array) -> Array:
             counts = xp.bincount(bins.astype(int).ravel(), values.ravel(), len(nodes))
-            return grid.device.to_host(counts)
+            return device.to_host(counts)
 
         self._shares = binned(share)
         self._softness = binned(share / (power + self._balance * precision + 1e-300))
@@ -169,4 +109,4 @@ class LocalSpectrum:
 
     def _look_up(self, table: Array, w: Array, q: Array) -> Array:
         start = float(np.log(self._balance)) - self._REACH
-        return self.grid.device.look_up(self.grid.array(table), start, self._STEP, q, w)
+        return self.device.look_up(self.device.xp.asarray(table, w.dtype), start, self._STEP, q, w)

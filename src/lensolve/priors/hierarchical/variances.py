@@ -1,16 +1,21 @@
 """The variance of each innovation of a `Hierarchical` prior, from its local evidence."""
 
+from functools import reduce
 from math import log2
 
-from .._typing import Array
-from ..model.neighbourhoods import Pool
-from ..priors import Hierarchical
-from ..priors.hierarchical import Baseline, Roughness
-from ..solvers.stopping import Stop
-from .flux import FLUX_ERROR, Lift
-from .iterate import Iterate
-from .resolution import crossover
+import numpy as np
 
+from ..._typing import Array
+from ...solvers.symbols import LocalSpectrum
+from ..fitting import Scene
+from ..neighbourhoods import Pool
+from ..penalty import Grid
+from .baseline import Baseline
+from .crossover import counted, crossover
+from .roughness import Roughness
+
+#: The share of the flux that may stay missing.
+FLUX_ERROR = 0.005
 # Chosen on the development half of the quality benchmark.
 _ROUNDS, _ROUNDS_FOR_POINTS, _ROUNDS_ON_A_LINE = 3, 4, 4
 _POOL, _POOL_FOR_POINTS = 0.48, 0.35  # deviations: in resolved lengths, and in samples
@@ -22,12 +27,16 @@ _LEAST_GAIN = 0.15  # of a step in a round, for each determined unknown
 _ITERATIONS = 12  # in a round, at most
 _STIFFENING = 1.4  # the evidence counts noise that it has fitted as signal
 _PSF_ERROR = 0.01  # relative; no detail is recovered that so small an error would fake
+_SEAM = 0.1  # the weight half way between opposite edges
 _FIRST_PASSES, _FLUX_PASSES = 6, 8
 _FEWEST = 8  # unknowns that the data must determine, to say anything of their variances
 
 
-def infer_variances(iterate: Iterate, prior: Hierarchical) -> Roughness:
-    """The prior given its variances. The `iterate` moves toward its mode on the way.
+def infer_variances(scene: Scene, plain: Roughness, noise: float, scale: float) -> Roughness:
+    """The prior given its variances. The `scene` moves toward its mode.
+
+    `plain` is the prior with all variances 1, and `noise` the typical deviation of the noise. The
+    result is for deviations that are `scale` times as large.
 
     A few rounds alternate between the scene and MacKay's update for each neighbourhood,
 
@@ -36,83 +45,103 @@ def infer_variances(iterate: Iterate, prior: Hierarchical) -> Roughness:
     which is the mode of the local evidence under an inverse-gamma hyperprior. Its centre v0 is
     the same estimate over a wider neighbourhood. Nothing depends on distant parts of the scene.
     """
-    model, state = iterate.model, _Alternation(iterate, prior)
+    state = _Alternation(scene, plain, noise)
     found = state.crossover
-    if model.lens and state.baseline is None and found.resolved * model.grid.size < _FEWEST:
-        return prior.penalty(model.grid)
+    if state.baseline is None and found.resolved * scene.x.size < _FEWEST:
+        return state.penalty(scale, stationary=True)
     gathering = round(_ROUNDS_FOR_POINTS * found.pointlike)
-    rounds = gathering + _ROUNDS + _ROUNDS_ON_A_LINE * (iterate.x.ndim == 1)
+    rounds = gathering + _ROUNDS + _ROUNDS_ON_A_LINE * (scene.x.ndim == 1)
     for done in range(1, rounds + 1):
         # Innovations mean little until the scene fits the data.
         for _ in range(_FIRST_PASSES):
-            state.update_scene(state.plain)
-            if done > 1 or iterate.data.excess_variance() < 2:
+            state.update_scene()
+            if done > 1 or scene.data.excess_variance() < 2:
                 break
         # Only true points are pruned, and gradually, as at first each is spread over many samples.
         state.update_variances(_PRUNING * found.pointlike**6 * done / rounds if done > 1 else 0.0)
         if done > gathering:
             state.update_lift()
-    if state.lift.share(iterate.x) > 4 * FLUX_ERROR:
-        state.keep_flux(prior)
-    return state.penalty(prior)
+    if state.lift.share() > 4 * FLUX_ERROR:
+        state.keep_flux(scale)
+    return state.penalty(scale)
+
+
+def _seam(grid: Grid) -> Array:
+    """1 where an open grid's opposite edges meet round its torus, falling to 0 at the frame."""
+    lines = []
+    for size, side in zip(grid.shape, grid.frame, strict=True):
+        distance = np.minimum(np.arange(size), np.arange(size)[::-1])
+        margin = min(side.start, size - side.stop)
+        lines.append(np.exp(-((distance / (0.6 * margin)) ** 2)) if margin else np.zeros(size))
+    return grid.array(reduce(np.maximum.outer, lines))
 
 
 class _Alternation:
-    def __init__(self, iterate: Iterate, prior: Hierarchical) -> None:
-        model, x = iterate.model, iterate.x
-        self.iterate, self.model, self.plain = iterate, model, prior.with_scale(1.0)
-        stationary = self.plain.penalty(model.grid)
-        self.table = iterate.curvature(stationary).local
-        assert prior.noise_level is not None
-        noise = prior.noise_level / model.grid.unit
-        self.crossover = found = crossover(self.iterate.data, stationary, noise**-2)
+    def __init__(self, scene: Scene, plain: Roughness, noise: float) -> None:
+        self.scene, self.plain, self.pyramid = scene, plain, scene.data.pyramid
+        x, data, pyramid = scene.x, scene.data, self.pyramid
+        self.table = LocalSpectrum(
+            data.symbol, plain.symbol(pyramid), data.torus, plain.grid.device
+        )
+        self.crossover = found = crossover(data, plain, plain.precisions[0], noise**-2)
 
+        #: How far the local spectrum overstates what the data determine.
+        self.overstated = 1.0
+        if data.coverage() is None:
+            self.crossover = counted(found, plain, scene.determined(plain))
+            self.overstated, found = found.resolved / self.crossover.resolved, self.crossover
         length = min(found.resolved ** (-1 / x.ndim), max(x.shape) / 4)
         width = _POOL * length * (1 - found.pointlike) + _POOL_FOR_POINTS * found.pointlike
-        self.pool = Pool(model.grid, width)
+        self.pool = Pool(plain.grid, width)
         #: The level of the pyramid whose splines are the wider neighbourhoods. On a line they
         #: must be longer, to hold as many unknowns.
         self.wide = round(log2(_WIDE * max(length, 3.0))) + 2 * (x.ndim == 1)
-        self.lift = Lift(model, self.wide, found.resolved, noise)
+        self.lift = scene.flux_term(self.wide, found.resolved, noise)
 
         # To begin with, the bright parts are the rough ones, and the quiet parts the smooth.
         brightness = abs(x) + 0.3 * noise
-        self.weight = model.pyramid.smooth(brightness, self.wide) / brightness
+        self.weight = pyramid.smooth(brightness, self.wide) / brightness
         self.seen: Array = 1.0
         #: Past the data's reach, the weight of the nearest data; elsewhere 0.
         self.beyond: Array = 0.0
-        if model.lens:
-            seen = model.lens.spread(model.measured.astype(x.dtype))
+        self.covered = (seen := data.coverage()) is not None
+        if self.covered:
             self.seen = (20 * seen).clip(0, 1)
-            pyramid = model.pyramid
-            weights, shares = (
-                pyramid.to_level(v, self.wide) for v in (self.iterate.data.symbol.weight, seen)
-            )
+            weights, shares = (pyramid.to_level(v, self.wide) for v in (data.symbol.weight, seen))
             nearest = pyramid.fill(weights, shares, self.wide)
             self.beyond = (1 - seen).clip(0, 1) * pyramid.from_level(nearest, self.wide)
             self.weight *= pyramid.from_level((nearest * noise**2).clip(1, 1e6) ** 1.5, self.wide)
+        self.seam = (
+            _seam(plain.grid) if plain.grid.boundary == "open" and plain.grid.frame else None
+        )
         self._update_baseline()
 
-    def penalty(self, prior: Hierarchical) -> Roughness:
-        weight = self.iterate.data.symbol.weight + self.beyond
-        floor = _PSF_ERROR**2 * self.crossover.balance
-        self.model.grid.device.axpby(_STIFFENING, self.weight, floor, weight)
-        return prior.penalty(self.model.grid, weight, self.baseline, self.lift.values)
+    def penalty(self, scale: float, stationary: bool = False) -> Roughness:
+        precisions = tuple(c / scale**2 for c in self.plain.precisions)
+        weight = self.plain.weight if stationary else self.weights()
+        edge = None if self.covered else self.crossover.roughness
+        return Roughness(self.plain.grid, precisions, weight, self.baseline, self.lift.values, edge)
 
-    def update_scene(self, prior: Hierarchical) -> float:
+    def weights(self) -> Array:
+        weight = self.scene.data.symbol.weight + self.beyond
+        floor = self.covered * _PSF_ERROR**2 * self.crossover.balance
+        weight = self.plain.grid.device.axpby(_STIFFENING, self.weight, floor, weight)
+        if self.seam is not None:  # so that neither edge's variance is felt at the other
+            weight *= (_SEAM / weight) ** self.seam
+        return weight
+
+    def update_scene(self, scale: float = 1.0) -> float:
         """Returns the share of the flux that is missing."""
-        model = self.model
-        determined = self.crossover.resolved * model.measured.size
-        stop = Stop(0, max_iterations=_ITERATIONS, least_gain=_LEAST_GAIN * determined)
-        self.iterate.descend(self.penalty(prior), stop, brief=True)
-        return self.lift.adjust(self.iterate.data, self.iterate.x)
+        least_gain = _LEAST_GAIN * self.crossover.resolved
+        self.scene.improve(self.penalty(scale), least_gain, _ITERATIONS)
+        return self.lift.adjust()
 
-    def keep_flux(self, prior: Hierarchical) -> None:
+    def keep_flux(self, scale: float) -> None:
         """Adjust lift and baseline until the missing flux changes sign, and interpolate."""
         before: tuple[float, Array, Array] | None = None
         for _ in range(_FLUX_PASSES):
             self._update_baseline()
-            lift, missing = self.lift.values, self.update_scene(prior)
+            lift, missing = self.lift.values, self.update_scene(scale)
             if abs(missing) < FLUX_ERROR:
                 self.lift.values = lift
                 return
@@ -127,15 +156,17 @@ class _Alternation:
     def update_variances(self, pruning: float = 0.0) -> None:
         """`pruning` counts as determined but shows no innovation, which keeps noise from points."""
         self._update_baseline()
-        pyramid, wide, resolved = self.model.pyramid, self.wide, self.crossover.resolved
-        weight, w = self.weight, self.iterate.data.symbol.weight
-        energy = self.plain.penalty(self.model.grid, weight, self.baseline).energy(self.iterate.x)
+        pyramid, wide, resolved = self.pyramid, self.wide, self.crossover.resolved
+        weight, w = self.weight, self.scene.data.symbol.weight
+        energy = Roughness(self.plain.grid, self.plain.precisions, weight, self.baseline).energy(
+            self.scene.x
+        )
         energy *= self.seen  # past the data's reach, innovations say nothing of their variance
         energy = self.pool(energy)
-        determined = self.table.determined(w, weight)
+        determined = self.table.determined(w, weight) / self.overstated
         shares = pyramid.to_level(determined, wide)
         change = self._ratio(pyramid.to_level(energy * weight, wide), shares, wide)
-        change *= change.clip(0.05, 1)  # falls are hastened, as noise holds them up
+        change *= change.clip(0.05, 1)  # noise biases a variance upward, so falls are squared
         trust = pyramid.from_level(_TRUST * (shares + 0.6 * resolved), wide)
         energy += trust * pyramid.from_level(change / pyramid.to_level(weight, wide), wide)
         determined += trust + pruning
@@ -144,27 +175,26 @@ class _Alternation:
 
     def update_lift(self) -> None:
         if self.lift.photon:
-            data = self.iterate.data
+            data = self.scene.data
             determined = self.table.determined(data.symbol.weight, _STIFFENING * self.weight)
-            self.lift.reshape(data, determined)
+            self.lift.reshape(determined)
 
     def _ratio(self, squares: Array, shares: Array, level: int) -> Array:
         """``squares / shares``, leaning on coarser levels where few unknowns are determined."""
-        pyramid = self.model.pyramid
+        pyramid = self.pyramid
         around: Array = 1.0
         if level < min(self.wide + 2, len(pyramid.shapes) - 1):
             wider = self._ratio(
                 pyramid.coarsen(squares, level), pyramid.coarsen(shares, level), level + 1
             )
             around = pyramid.refine(wider, level)
-        lean = _LEAN * shares.size / (2**shares.ndim * self.iterate.x.size)
+        lean = _LEAN * shares.size / (2**shares.ndim * self.scene.x.size)
         return (squares + lean * around) / (shares + lean)
 
     def _update_baseline(self) -> None:
         self.baseline: Baseline | None = None
-        if self.plain.has_baseline:
-            smooth = self.model.pyramid.smooth
-            values = smooth(self.weight * self.iterate.x, self.wide) / smooth(
-                self.weight, self.wide
-            )
+        if self.plain.precisions[0]:
+            self.scene.relevel(self.wide)  # pinned to each other, the two hardly move by steps
+            smooth = self.pyramid.smooth
+            values = smooth(self.weight * self.scene.x, self.wide) / smooth(self.weight, self.wide)
             self.baseline = Baseline(values, self.wide)

@@ -6,7 +6,7 @@ import numpy as np
 
 from .._typing import Array
 from ..operators import Convolution
-from ..priors import Grid
+from .penalty import Grid
 
 
 class Pool:

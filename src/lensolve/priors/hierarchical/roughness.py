@@ -1,124 +1,38 @@
-"""The default prior: smoothness of fitted orders, with a variance for each innovation."""
+"""The default prior given its variances."""
 
-from dataclasses import dataclass
-from typing import Any, ClassVar, NamedTuple
+from typing import Any
 
 import numpy as np
 import scipy.sparse
 
-from .._typing import Array, Shape
-from .factors import laplacian_eigenvalues
-from .penalty import Grid, Quadratic
-from .prior import Prior
+from ..._typing import Array, Shape
+from ..factors import laplacian_eigenvalues
+from ..fitting import Curvature
+from ..penalty import Grid, LevelError, Quadratic
+from .baseline import Baseline, BaselineError
+from .crossover import crossover
 
-_ORDERS = 4
-
-
-class Baseline(NamedTuple):
-    values: Array
-    #: They are a spline whose knots are ``2 ** level`` samples apart.
-    level: int
-
-
-@dataclass(frozen=True)
-class Hierarchical(Prior):
-    """Innovations of four orders, whose variances share a factor v that changes over the scene.
-
-        -2 log p(x | v) = sum(((x - baseline)²/s0² + |Dx|²/s1² + (Lx)²/s2² + |DLx|²/s3²) / v)
-
-    L is the `Laplacian`, and D takes differences of neighbours, scaled so that ``D'D = L``.
-    The `deviations` s0 to s3 set the spectrum: inf drops an order, and None has them estimated.
-    v and a slowly varying baseline are inferred with the scene, so that edges and stars get the
-    freedom that they need. `scale` multiplies the deviations once v is known. `noise_level` is
-    the noise's typical deviation in units of x, from which the neighbourhoods that share a
-    variance are sized; None takes it from the data.
-    """
-
-    deviations: tuple[float, ...] | None = None
-    scale: Any = 1.0
-    noise_level: float | None = None
-
-    #: The orders among which an estimate chooses.
-    orders: ClassVar[tuple[int, ...]] = (0, 1, 2, 3)
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if self.scale is None:
-            object.__setattr__(self, "scale", 1.0)
-        if self.noise_level is not None and not 0 < self.noise_level < np.inf:
-            raise ValueError(f"noise_level must be positive or None, not {self.noise_level!r}")
-        if self.deviations is not None:
-            values = np.array(self.deviations, float)
-            if values.shape != (_ORDERS,) or not values.min() > 0 or np.isinf(values).all():
-                raise ValueError(
-                    f"deviations must be {_ORDERS} positive numbers, not all inf, or None to "
-                    f"estimate them, not {self.deviations!r}"
-                )
-            object.__setattr__(self, "deviations", tuple(values.tolist()))
-
-    @property
-    def unknown(self) -> tuple[str, ...]:
-        return ("deviations",) if self.deviations is None else ()
-
-    @property
-    def has_baseline(self) -> bool:
-        return self.deviations is not None and self.deviations[0] < np.inf
-
-    def penalty(
-        self, grid: Grid, weight: Array = None, baseline: Baseline | None = None, lift: Array = None
-    ) -> "Roughness":
-        """The prior given ``weight = 1 / v`` and the baseline, by default 1 and 0.
-
-        A `lift` adds ``-sum(lift * x)``.
-        """
-        if self.deviations is None:
-            raise ValueError(
-                f"{type(self).__name__} needs deviations for this; give them, or take the prior "
-                "with its estimates filled in from a result's `prior`"
-            )
-        if weight is None:
-            weight = grid.device.xp.ones(grid.shape, grid.dtype)
-        precisions = tuple((grid.unit / (self.scale * s)) ** 2 for s in self.deviations)
-        return Roughness(grid, precisions, weight, baseline, lift)
-
-    def log_density(self, x: Any, boundary: str = "zero", variances: Any = 1.0) -> float:
-        """``log p(x | v)`` about a baseline of zero, up to a constant of the variances v."""
-        x = np.array(x, float, order="C", ndmin=1)
-        grid = self._grid(x.shape, boundary)
-        return -self.penalty(grid, np.ones(x.shape) / grid.fitted(variances, "variances")).value(x)
-
-    def _draw(self, grid: Grid, rng: np.random.Generator) -> Array:
-        raise ValueError(
-            f"{type(self).__name__} leaves the local level of its variances free, so it cannot be "
-            "drawn from; Autoregressive(scipy.stats.t(3)) is a proper prior of the same kind"
-        )
-
-
-@dataclass(frozen=True)
-class Edges(Hierarchical):
-    """`Hierarchical` with differences alone: flat regions between sharp edges."""
-
-    orders = (1,)
-
-
-@dataclass(frozen=True)
-class Points(Hierarchical):
-    """`Hierarchical` with order 0 alone: point sources on a smooth baseline."""
-
-    orders = (0,)
+_HIDDEN = 0.01  # a variance that the noise could hide where the scene seems flat
+_STEEP, _ROUGH = 2.7, 2.1  # orders of a spectrum, between which the scene is taken for textured
 
 
 class Roughness(Quadratic):
     """`Hierarchical` given its variances: ``P = c0 Q + c1 D'QD + L (c2 Q + c3 D'QD) L``."""
+
+    span = 4  # of a third difference
 
     def __init__(
         self,
         grid: Grid,
         precisions: tuple[float, ...],
         weight: Array,
-        baseline: Baseline | None,
-        lift: Array,
+        baseline: Baseline | None = None,
+        lift: Array = None,
+        edge: float | None = None,
     ) -> None:
+        """A `lift` adds ``-sum(lift * x)``. The `edge` is the roughness at which the data give way
+        to the prior, if their spectrum does not tell."""
+        self.edge = edge
         self.grid, self.precisions, self.weight = grid, precisions, weight
         self.baseline, self.lift = baseline if precisions[0] else None, lift
         self._laplacian = grid.laplacian()
@@ -130,7 +44,33 @@ class Roughness(Quadratic):
         weight, baseline = grid.array(self.weight), self.baseline
         baseline = baseline and baseline._replace(values=grid.array(baseline.values))
         lift = None if self.lift is None else grid.array(self.lift)
-        return Roughness(grid, self.precisions, weight, baseline, lift)
+        return Roughness(grid, self.precisions, weight, baseline, lift, self.edge)
+
+    def for_errors(self, x: Array, data: Curvature) -> tuple[Quadratic, LevelError | None]:
+        """Error bars must also allow for detail that the data cannot show.
+
+        The fitted spectrum is known only up to the crossover, and the variances only from coarse
+        structure. Unless that spectrum falls steeply, the scene may well have texture beyond it.
+        So from there on the spectrum falls as that of natural images does, by order 1, and no
+        variance is let far below those around it.
+        """
+        xp, precisions = self.grid.device.xp, np.array(self.precisions)
+        roughness = (
+            self.edge
+            or crossover(data, self, self.precisions[0], data.noise_level() ** -2).roughness
+        )
+        parts = precisions * roughness ** np.arange(precisions.size)
+        order = parts @ np.arange(parts.size) / parts.sum()
+        textured = float(np.clip((_STEEP - order) / (_STEEP - _ROUGH), 0, 1))
+        precisions[1:] *= 1 - textured
+        precisions[1] += textured * parts[1:].sum() / roughness
+        around = xp.exp(-data.pyramid.smooth(xp.log(self.weight), 5))
+        variance = (1 / self.weight + textured / 2 * around) * (0.85 + 0.45 * textured)
+        variance += _HIDDEN
+        wider = Roughness(self.grid, tuple(precisions.tolist()), 1 / variance)
+        if self.baseline is None:
+            return wider, None
+        return wider, BaselineError(data, self.baseline, self.precisions[0] * self.weight, x)
 
     def add(self, x: Array, gradient: Array) -> float:
         value = self._add_about(self._centre, x, gradient)

@@ -1,0 +1,514 @@
+"""Compact sources between samples: spreading them on a grid, and fitting them in windows.
+
+A source is a row of parameters: its flux, its position along each axis, and its size. Its
+variance along an axis is that size times the axis's entry in `core`.
+"""
+
+import numpy as np
+
+from cython cimport final
+from libc.math cimport ceil, exp, fabs, floor, sqrt
+from libc.string cimport memset
+
+from arrays cimport Samples, matching, real, samples
+from blocks cimport dot_block
+
+cdef enum:
+    NODES = 12  # along each axis, on which a narrow source stands
+
+cdef double SAMPLED = 0.8  # the variance from which a Gaussian's own samples have its moments
+cdef double TAILS = 4.5  # deviations
+
+
+# Takes the moments of a distribution to the weights on the nodes that share them.
+cdef const double[:, ::1] FROM_MOMENTS = np.linalg.inv(
+    np.vander(np.arange(NODES) - (NODES - 1) / 2.0, increasing=True)
+)
+
+
+@final
+cdef class Profile:
+    """The weights by which a source stands on the samples round it, one axis at a time.
+
+    They are samples of its Gaussian, moved by `offset` and widened by the variances in `blur`.
+    With no blur it may be too narrow to sample, and then takes the weights that have its moments:
+    for a point, those of Lagrange interpolation.
+    """
+
+    cdef const double[::1] core, offset, blur
+    #: For each axis: the weights, and their derivatives by the position and by the size.
+    cdef double[:, :, ::1] weights
+    cdef int ndim
+    cdef double largest
+    cdef Py_ssize_t[3] first, count
+
+    def __init__(self, core, double largest, offset, blur):
+        if not 1 <= len(core) == len(offset) == len(blur) <= 3:
+            raise ValueError("expected values for each of up to three axes")
+        self.core, self.offset, self.blur = core, offset, blur
+        self.ndim, self.largest = len(core), largest
+        taps = max(NODES, 2 * int(ceil(TAILS * sqrt(max(largest * core + blur)))) + 2)
+        self.weights = np.zeros((3, 3, taps))
+        for axis in range(self.ndim, 3):
+            self.first[axis], self.count[axis], self.weights[axis, 0, 0] = 0, 1, 1
+
+    cdef void place(self, const double* source) noexcept nogil:
+        cdef double size = min(max(source[self.ndim + 1], 0.0), self.largest)
+        cdef double position, variance
+        cdef Py_ssize_t half
+        cdef int axis
+        for axis in range(self.ndim):
+            position = source[1 + axis] + self.offset[axis]
+            variance, half = size * self.core[axis] + self.blur[axis], NODES // 2
+            if variance < SAMPLED and not self.blur[axis]:
+                self.match_moments(axis, position - floor(position) - 0.5, variance)
+            else:
+                half = <Py_ssize_t>ceil(TAILS * sqrt(variance)) + 1
+                self.sample(axis, 2 * half, position - floor(position) + half - 1, variance)
+            self.first[axis], self.count[axis] = <Py_ssize_t>floor(position) - half + 1, 2 * half
+
+    cdef void match_moments(self, int axis, double centre, double variance) noexcept nogil:
+        cdef double moment = 1, last = 0, earlier = 0
+        cdef Py_ssize_t n, j
+        self.weights[axis, :, :NODES] = 0
+        for n in range(NODES):
+            earlier *= n * (n - 1) / 2.0 * self.core[axis]
+            for j in range(NODES):
+                self.weights[axis, 0, j] += FROM_MOMENTS[n, j] * moment
+                self.weights[axis, 1, j] += FROM_MOMENTS[n, j] * n * last
+                self.weights[axis, 2, j] += FROM_MOMENTS[n, j] * earlier
+            moment, last, earlier = centre * moment + n * variance * last, moment, last
+
+    cdef void sample(
+        self, int axis, Py_ssize_t count, double centre, double variance
+    ) noexcept nogil:
+        cdef double[3] total = (0, 0, 0)
+        cdef double slope, weight
+        cdef Py_ssize_t row, j
+        for j in range(count):
+            slope = (j - centre) / variance
+            weight = exp(-slope * (j - centre) / 2)
+            self.weights[axis, 0, j], self.weights[axis, 1, j] = weight, weight * slope
+            self.weights[axis, 2, j] = weight * slope * slope / 2 * self.core[axis]
+            for row in range(3):
+                total[row] += self.weights[axis, row, j]
+        for j in range(count):  # the weights sum to one, and so their derivatives to zero
+            self.weights[axis, 0, j] /= total[0]
+            for row in range(1, 3):
+                self.weights[axis, row, j] -= total[row] * self.weights[axis, 0, j]
+                self.weights[axis, row, j] /= total[0]
+
+    def spread(self, const double[:, ::1] sources, double[:, ::1] amounts, grid, bint adjoint):
+        """Add each source's weights and their derivatives, times its `amounts`, to a torus.
+
+        The `adjoint` instead sets the amounts to their products with the `grid`.
+        """
+        cdef Samples out = samples(grid, not adjoint)
+        cdef Py_ssize_t[3] shape = grid.shape + (1,) * (3 - grid.ndim)
+        cdef Py_ssize_t k, columns = self.ndim + 2
+        if grid.ndim != self.ndim or sources.shape[1] != columns or (
+            amounts.shape[0] != sources.shape[0] or amounts.shape[1] != columns
+        ):
+            raise ValueError("the sources do not fit the grid")
+        with nogil:
+            for k in range(sources.shape[0]):
+                self.place(&sources[k, 0])
+                if out.single:
+                    spread_one(self, &amounts[k, 0], <float*>out.data, shape, adjoint)
+                else:
+                    spread_one(self, &amounts[k, 0], <double*>out.data, shape, adjoint)
+
+
+cdef inline Py_ssize_t wrapped(Py_ssize_t index, Py_ssize_t size) noexcept nogil:
+    return index if 0 <= index < size else (index % size + size) % size
+
+
+cdef void spread_one(
+    Profile profile, double* amounts, real* grid, const Py_ssize_t* shape, bint adjoint
+) noexcept nogil:
+    cdef const double* w[3][3]
+    cdef double[5] terms, total
+    cdef Py_ssize_t i, j, k, c, at, row
+    for i in range(3):
+        for j in range(3):
+            w[i][j] = &profile.weights[i, j, 0]
+    for c in range(5):  # in the order of a 3-D source's parameters
+        total[c] = amounts[c] if c <= profile.ndim and not adjoint else 0
+    total[4] = 0 if adjoint else amounts[profile.ndim + 1]
+    for i in range(profile.count[0]):
+        for j in range(profile.count[1]):
+            row = wrapped(profile.first[0] + i, shape[0]) * shape[1]
+            row = (row + wrapped(profile.first[1] + j, shape[1])) * shape[2]
+            for k in range(profile.count[2]):
+                at = row + wrapped(profile.first[2] + k, shape[2])
+                terms[0] = w[0][0][i] * w[1][0][j] * w[2][0][k]
+                terms[1] = w[0][1][i] * w[1][0][j] * w[2][0][k]
+                terms[2] = w[0][0][i] * w[1][1][j] * w[2][0][k]
+                terms[3] = w[0][0][i] * w[1][0][j] * w[2][1][k]
+                terms[4] = (
+                    (w[0][2][i] * w[1][0][j] + w[0][0][i] * w[1][2][j]) * w[2][0][k]
+                    + w[0][0][i] * w[1][0][j] * w[2][2][k]
+                )
+                if adjoint:
+                    for c in range(5):
+                        total[c] += terms[c] * grid[at]
+                else:
+                    grid[at] += <real>dot_few(terms, total, 5)
+    for c in range(profile.ndim + 2 if adjoint else 0):
+        amounts[c] = total[c if c <= profile.ndim else 4]
+
+
+cdef inline double dot_few(const double* a, const double* b, Py_ssize_t size) noexcept nogil:
+    cdef double total = 0
+    cdef Py_ssize_t i
+    for i in range(size):
+        total += a[i] * b[i]
+    return total
+
+
+cdef void convolve_axis(
+    const double* x, Py_ssize_t outer, Py_ssize_t length, Py_ssize_t inner,
+    const double* weights, Py_ssize_t taps, Py_ssize_t shift, Py_ssize_t outputs, double* out,
+) noexcept nogil:
+    """Add ``sum(weights[t] * x[:, i + shift - t, :] for t)`` to ``out[:, i, :]``."""
+    cdef Py_ssize_t t, line, i, low, high
+    cdef const double* source
+    cdef double* target
+    cdef double weight
+    for t in range(taps):
+        low, high, weight = max(t - shift, 0), min(length + t - shift, outputs), weights[t]
+        for line in range(outer):
+            source = x + (line * length + shift - t) * inner
+            target = out + line * outputs * inner
+            for i in range(low * inner, high * inner):
+                target[i] += weight * source[i]
+
+
+@final
+cdef class Stamp:
+    """A source's `profile` convolved with a `kernel`, in a window of this `shape`."""
+
+    cdef Profile profile
+    cdef const double[::1] kernel
+    cdef Py_ssize_t[3] shape, taps, origin
+    cdef double[:, :, ::1] passes
+
+    def __init__(self, Profile profile, kernel, origin, shape):
+        padding = (1,) * (3 - profile.ndim)
+        self.profile, self.kernel, self.origin = profile, kernel.ravel(), tuple(origin) + padding
+        self.shape, self.taps = tuple(shape) + padding, kernel.shape + padding
+        self.passes = np.empty((2, profile.ndim + 2, np.prod(np.maximum(shape, kernel.shape))))
+
+    cdef void add(self, const double* source, const Py_ssize_t* corner, double* out) noexcept nogil:
+        """Add the light of unit flux, and its derivatives, to the rows of `out`."""
+        cdef Py_ssize_t outer = 1, inner = self.kernel.shape[0], last = self.profile.ndim + 1
+        cdef Py_ssize_t axis, row, taps, shift, length, outputs, step
+        cdef Py_ssize_t room = self.passes.shape[2]
+        cdef const double* x = &self.kernel[0]
+        cdef double* target
+        self.profile.place(source)
+        for axis in range(self.profile.ndim):
+            length, outputs, taps = self.taps[axis], self.shape[axis], self.profile.count[axis]
+            inner //= length
+            shift = corner[axis] - self.profile.first[axis] + self.origin[axis]
+            target, step = out, outer * outputs
+            if axis < self.profile.ndim - 1:
+                target, step = &self.passes[axis % 2, 0, 0], room
+                for row in range(last + 1):
+                    memset(target + row * step, 0, outer * outputs * inner * sizeof(double))
+            for row in range(last + 1):  # the product rule
+                if row <= axis or (row == last and axis):
+                    convolve_axis(
+                        x + row * room, outer, length, inner, &self.profile.weights[axis, 0, 0],
+                        taps, shift, outputs, target + row * step,
+                    )
+                if row == axis + 1 or row == last:
+                    convolve_axis(
+                        x, outer, length, inner, &self.profile.weights[axis, 1 + (row == last), 0],
+                        taps, shift, outputs, target + row * step,
+                    )
+            x, outer = target, outer * outputs
+
+
+cdef bint factorise(double* matrix, Py_ssize_t size, Py_ssize_t stride) noexcept nogil:
+    """Cholesky's method on the lower triangle. One more row, a right side, is solved on the way."""
+    cdef Py_ssize_t i, j
+    cdef double rest
+    for i in range(size + 1):
+        for j in range(min(i + 1, size)):
+            rest = matrix[i * stride + j] - dot_few(matrix + i * stride, matrix + j * stride, j)
+            if j < i:
+                matrix[i * stride + j] = rest / matrix[j * stride + j]
+            elif not rest > 0:
+                return False
+            else:
+                matrix[i * stride + j] = sqrt(rest)
+    return True
+
+
+cdef void invert_factor(
+    const double* factor, Py_ssize_t size, Py_ssize_t stride, double[:, ::1] root
+) noexcept nogil:
+    """Set `root` to ``inv(factor)'``, whose product with its transpose is the covariance."""
+    cdef Py_ssize_t i, j
+    for i in range(size):
+        root[i, :] = 0
+        for j in range(i, size):
+            root[i, j] = (i == j) - dot_few(factor + j * stride + i, &root[i, i], j - i)
+            root[i, j] /= factor[j * stride + j]
+
+
+@final
+cdef class WindowFit:
+    """Generalised least squares for groups of sources, each in a window of one `shape`.
+
+    A source's light is the sum of its `parts`: one or two of (profile, kernel, origin).
+    Beneath the sources lies a Gaussian field: the orthonormal rows of `modes`, with the variances
+    of whichever row of `spectra` has most evidence. Those are in units of the noise's variance,
+    and a row has its `costs` (minus twice its log-probability) and its `ranks`, the modes that
+    it needs.
+    """
+
+    cdef Profile profile
+    cdef Stamp smooth, sharp
+    cdef const double[::1] costs
+    cdef const double[:, ::1] modes, spectra, gains
+    cdef const Py_ssize_t[::1] ranks
+    cdef Py_ssize_t[3] shape
+    cdef Py_ssize_t size, width, most, rank, stride
+    cdef double[:, ::1] columns, gram, plain, window
+    cdef double[::1] power
+    cdef double mean_weight
+
+    def __init__(self, parts, shape, modes, spectra, costs, ranks, int most):
+        self.smooth = Stamp(*parts[0], shape)
+        self.sharp = Stamp(*parts[1], shape) if len(parts) > 1 else None
+        self.profile, self.shape = self.smooth.profile, self.smooth.shape
+        self.modes, self.spectra, self.ranks, self.most = modes, spectra, ranks, most
+        self.gains, self.costs = 1 / (1 + spectra), costs + np.log1p(spectra).sum(axis=1)
+        self.size, self.width = np.prod(shape), self.profile.ndim + 2
+        if modes.shape != (spectra.shape[1], self.size) or ranks.max() > len(modes):
+            raise ValueError("the modes do not fit the window")
+        self.stride = len(modes) + most * self.width + 1
+        self.columns, self.power = np.empty((self.stride, self.size)), np.empty(len(modes))
+        self.gram, self.plain = np.empty((2, self.stride, self.stride))
+        self.window = np.empty((4, self.size))
+
+    cdef void draw_group(
+        self, double[:, ::1] sources, const Py_ssize_t* corner, double* light
+    ) noexcept nogil:
+        """Fill the sources' columns, and set `light` to their sum."""
+        cdef Py_ssize_t k, i
+        cdef double* stamp
+        memset(light, 0, self.size * sizeof(double))
+        for k in range(sources.shape[0]):
+            stamp = &self.columns[self.modes.shape[0] + k * self.width, 0]
+            memset(stamp, 0, self.width * self.size * sizeof(double))
+            self.smooth.add(&sources[k, 0], corner, stamp)
+            if self.sharp is not None:
+                self.sharp.add(&sources[k, 0], corner, stamp)
+            for i in range(self.size):
+                light[i] += sources[k, 0] * stamp[i]
+
+    cdef Py_ssize_t choose_spectrum(self, const double* residual) noexcept nogil:
+        cdef Py_ssize_t row, best = 0, count = self.modes.shape[0]
+        cdef double cost, least = 0
+        for row in range(count):
+            self.power[row] = dot_block(&self.modes[row, 0], residual, self.size) ** 2
+        for row in range(self.spectra.shape[0]):
+            cost = self.costs[row] + dot_block(&self.gains[row, 0], &self.power[0], count)
+            if row == 0 or cost < least:
+                best, least = row, cost
+        return best
+
+    cdef bint solve(
+        self, double[:, ::1] sources, const double[:, ::1] centres,
+        const double[:, ::1] precisions, const double* root_weights, const double* residual,
+    ) noexcept nogil:
+        """Factor the normal equations: of the field and the sources, and of the sources alone."""
+        cdef Py_ssize_t spectrum = self.choose_spectrum(residual), own = self.modes.shape[0]
+        cdef Py_ssize_t unknowns = sources.shape[0] * self.width, i, j, k
+        cdef Py_ssize_t rank = self.ranks[spectrum], first = own - rank
+        cdef double* column
+        cdef double factor
+        self.rank = rank
+        for j in range(rank):
+            factor = sqrt(self.spectra[spectrum, j] / self.mean_weight)
+            for i in range(self.size):
+                self.columns[first + j, i] = factor * self.modes[j, i] * root_weights[i]
+        for j in range(unknowns):
+            column = &self.columns[own + j, 0]
+            factor = sources[j // self.width, 0] if j % self.width else 1
+            for i in range(self.size):
+                column[i] *= factor * root_weights[i]
+        for i in range(self.size):
+            self.columns[own + unknowns, i] = residual[i]
+        for i in range(rank + unknowns + 1):
+            for j in range(i + 1):
+                self.gram[i, j] = dot_block(
+                    &self.columns[first + i, 0], &self.columns[first + j, 0], self.size
+                )
+        for j in range(rank):
+            self.gram[j, j] += 1
+        for j in range(unknowns):
+            k, i = j // self.width, j % self.width
+            self.gram[rank + j, rank + j] *= 1 + 1e-12
+            self.gram[rank + j, rank + j] += precisions[k, i]
+            factor = centres[k, i] - sources[k, i]
+            self.gram[rank + unknowns, rank + j] += precisions[k, i] * factor
+        for i in range(unknowns + 1):
+            for j in range(i + 1):
+                self.plain[i, j] = self.gram[rank + i, rank + j]
+        return factorise(&self.gram[0, 0], rank + unknowns, self.stride)
+
+    cdef double step(
+        self, double[:, ::1] sources, const double[:, ::1] root, double[:, ::1] proposed
+    ) noexcept nogil:
+        """Take as much of Gauss and Newton's step as is safe, and give its length in deviations."""
+        cdef Py_ssize_t unknowns = sources.shape[0] * self.width, last = self.width - 1, j, k, i
+        cdef const double* white = &self.gram[self.rank + unknowns, self.rank]
+        cdef double change, reach, length = 0, size
+        for j in range(unknowns):
+            k, i = j // self.width, j % self.width
+            proposed[k, i] = sources[k, i] + dot_few(&root[j, 0], white, unknowns)
+        for j in range(unknowns):
+            k, i = j // self.width, j % self.width
+            change = proposed[k, i] - sources[k, i]
+            if i == 0:
+                change = max(change, -0.8 * sources[k, 0])
+            elif i < last:
+                reach = 0.5 * sqrt(self.profile.core[i - 1])
+                change = min(max(change, -reach), reach)
+            else:
+                size = sources[k, i]
+                change = min(max(change, -size), 0.3 * (1 + size), self.profile.largest - size)
+            sources[k, i] += change
+            length = max(length, change * change / dot_few(&root[j, 0], &root[j, 0], unknowns))
+        return sqrt(length)
+
+    def fit(
+        self, signal, weights, light, const Py_ssize_t[:, ::1] corners,
+        const Py_ssize_t[::1] starts, double[:, ::1] sources, const double[:, ::1] centres,
+        const double[:, ::1] precisions, int steps, double tolerance,
+    ):
+        """Fit each group of `sources` in turn, in place, to the `signal` less the others' `light`.
+
+        Group g holds the rows from ``starts[g]`` to ``starts[g + 1]``, and its window begins at
+        ``corners[g]``. Each parameter has a normal prior. `light` is kept up to date.
+
+        Returns, for each source: its rows of a root of the group's covariance (NaN if there is
+        none), the same from the noise alone, where the last step would have taken it without
+        limits, the flux that the other sources' light there amounts to, and the
+        chi-square per sample that neither field nor sources explain.
+        """
+        cdef Samples image = samples(signal, False)
+        cdef void* w = matching(weights, image.size, image.single, False)
+        cdef void* model = matching(light, image.size, image.single, True)
+        cdef Py_ssize_t[3] frame = signal.shape + (1,) * (3 - signal.ndim)
+        cdef Py_ssize_t[3] corner = (0, 0, 0)
+        cdef Py_ssize_t g, i, a, b, count = sources.shape[0]
+        ends = np.add(corners, [self.shape[i] for i in range(signal.ndim)])
+        if np.min(corners) < 0 or np.any(ends > signal.shape) or np.diff(starts).max() > self.most:
+            raise ValueError("a group does not fit its window")
+        found = (
+            np.zeros((2, count * self.width, self.most * self.width)),
+            np.empty((count, self.width)),
+            np.zeros((count, 2)),
+        )
+        cdef double[:, ::1] roots = found[0][0], plain = found[0][1]
+        cdef double[:, ::1] proposed = found[1], checks = found[2]
+        with nogil:
+            for g in range(corners.shape[0]):
+                for i in range(self.profile.ndim):
+                    corner[i] = corners[g, i]
+                a, b = starts[g], starts[g + 1]
+                if image.single:
+                    read_window(self, <float*>image.data, <float*>w, <float*>model, frame, corner)
+                else:
+                    read_window(
+                        self, <double*>image.data, <double*>w, <double*>model, frame, corner
+                    )
+                self.fit_group(
+                    corner, sources[a:b], centres[a:b], precisions[a:b], steps, tolerance,
+                    roots[a * self.width : b * self.width], plain[a * self.width : b * self.width],
+                    proposed[a:b], checks[a:b],
+                )
+                if image.single:
+                    write_window(self, <float*>model, frame, corner)
+                else:
+                    write_window(self, <double*>model, frame, corner)
+        return *found[0].reshape(2, count, self.width, -1), found[1], *found[2].T
+
+    cdef void fit_group(
+        self, const Py_ssize_t* corner, double[:, ::1] sources, const double[:, ::1] centres,
+        const double[:, ::1] precisions, int steps, double tolerance, double[:, ::1] root,
+        double[:, ::1] plain, double[:, ::1] proposed, double[:, ::1] checks,
+    ) noexcept nogil:
+        cdef double* signal = &self.window[0, 0]
+        cdef double* root_weights = &self.window[1, 0]
+        cdef double* others = &self.window[2, 0]
+        cdef double* own = &self.window[3, 0]
+        cdef double* stamp
+        cdef Py_ssize_t i, k, unknowns = sources.shape[0] * self.width
+        cdef int done
+        cdef double unexplained = 1
+        self.draw_group(sources, corner, own)
+        for i in range(self.size):
+            others[i] -= own[i]
+        for done in range(steps):
+            for i in range(self.size):
+                own[i] = root_weights[i] * (signal[i] - others[i] - own[i])
+            if not self.solve(sources, centres, precisions, root_weights, own):
+                root[:, :] = 0.0 / 0.0
+                proposed[:, :] = sources
+                break
+            invert_factor(&self.gram[self.rank, self.rank], unknowns, self.stride, root)
+            i = self.rank + unknowns
+            unexplained = self.gram[i, i] - dot_few(&self.gram[i, 0], &self.gram[i, 0], i)
+            if self.step(sources, root, proposed) < tolerance:
+                break
+            if done + 1 < steps:
+                self.draw_group(sources, corner, own)
+        self.draw_group(sources, corner, own)
+        for i in range(self.size):
+            others[i] += own[i]
+        checks[:, 1] = unexplained / self.size
+        if not factorise(&self.plain[0, 0], unknowns, self.stride):
+            return
+        invert_factor(&self.plain[0, 0], unknowns, self.stride, plain)
+        for k in range(sources.shape[0]):
+            stamp = &self.columns[self.modes.shape[0] + k * self.width, 0]
+            for i in range(self.size):
+                own[i] = stamp[i] * root_weights[i] ** 2
+            checks[k, 0] = dot_block(own, others, self.size)
+            checks[k, 0] /= dot_block(own, stamp, self.size) + 1e-300
+            checks[k, 0] = fabs(checks[k, 0] - sources[k, 0])
+
+
+cdef void read_window(
+    WindowFit fit, const real* signal, const real* weights, const real* light,
+    const Py_ssize_t* frame, const Py_ssize_t* corner,
+) noexcept nogil:
+    cdef Py_ssize_t i, j, k, at, n = 0
+    cdef double total = 1e-300
+    for i in range(fit.shape[0]):
+        for j in range(fit.shape[1]):
+            at = ((corner[0] + i) * frame[1] + corner[1] + j) * frame[2] + corner[2]
+            for k in range(at, at + fit.shape[2]):
+                fit.window[0, n], fit.window[2, n] = signal[k], light[k]
+                fit.window[1, n] = sqrt(weights[k])
+                total += weights[k]
+                n += 1
+    fit.mean_weight = total / n
+
+
+cdef void write_window(
+    WindowFit fit, real* light, const Py_ssize_t* frame, const Py_ssize_t* corner
+) noexcept nogil:
+    cdef Py_ssize_t i, j, k, at, n = 0
+    for i in range(fit.shape[0]):
+        for j in range(fit.shape[1]):
+            at = ((corner[0] + i) * frame[1] + corner[1] + j) * frame[2] + corner[2]
+            for k in range(at, at + fit.shape[2]):
+                light[k] = <real>fit.window[2, n]
+                n += 1

@@ -1,0 +1,96 @@
+"""Peaks that may be sources: those that stand out of both the noise and the clutter near them."""
+
+from itertools import product
+
+import numpy as np
+import scipy
+
+from .._typing import Array
+from ..operators import Convolution
+from .level import LocalMean
+from .response import PointResponse, cropped
+
+#: The share of a source's information that each filter keeps. The sharper see through texture.
+_FILTERS = 1.0, 0.35, 0.08
+_THRESHOLD = 3.5  # deviations
+_MEAN_ROOT = 0.822  # the mean of sqrt(|z|) for a standard normal z
+_SIDELOBE = 0.25  # of a peak, below which another in its window waits until the first is fitted
+_APART = 1.2  # deviations of the core, within which two peaks are one
+_LEAST_SEEN = 0.01  # the share of the energy of a source outside the frame that must fall inside
+_RETRY = 1.3  # the factor by which a peak must grow to be tried again
+
+
+class Detector:
+    """Matched filters, each scaled by a robust local deviation of its own output."""
+
+    def __init__(self, response: PointResponse, local_mean: LocalMean) -> None:
+        self.response, self.local_mean = response, local_mean
+        before, after = response.before, response.after
+        psf, origin = cropped(response.psf, response.origin, before, after)
+        stamp = np.zeros(before + after + 1)
+        stamp[tuple(map(slice, before - origin, before - origin + psf.shape))] = psf
+        confusion, blur = response.confusion(stamp.shape), response.given
+        origin = tuple(before.tolist())
+        plain, *sharp = (confusion.matched_filter(stamp, k).astype(blur.dtype) for k in _FILTERS)
+        self.sharp = [Convolution(k, response.frame, "zero", origin, blur.workers) for k in sharp]
+        # The plain filter also looks for sources just outside the frame, by what they shed in it.
+        self.plain = Convolution(plain, response.frame, "open", origin, blur.workers)
+        squares = self.plain.with_weights(
+            np.where(self.plain.weights, self.plain.weights**2 + 1e-30, 0)
+        )
+        seen = squares.apply_adjoint(response.device.xp.ones(response.frame, blur.dtype))
+        self._gain = (seen > _LEAST_SEEN) * seen.clip(_LEAST_SEEN) ** -0.5
+        self._tried = np.empty((0, len(response.frame) + 1))
+
+    def peaks(self, whitened: Array, known: Array) -> Array:
+        """New positions in a `whitened` residual, away from the `known` ones."""
+        outputs = [(f.apply_adjoint(whitened), f.frame) for f in (self.plain, *self.sharp)]
+        outputs[0][0][...] *= self._gain
+        found = np.concatenate([self._peaks_of(*output) for output in outputs])
+        unit = np.append(_APART * self.response.core**0.5, 1).clip(1)
+        found = found[~_outdone(found / unit, found / unit, 1.0)]
+        found = found[~_outdone(found / unit, self._tried / unit, _RETRY)]
+        known = np.column_stack([known, np.full(len(known), np.inf)])
+        found = found[~_outdone(found / unit, known / unit, 1.0, 0.7)]
+        self._tried = np.concatenate([self._tried, found])
+        return found[:, :-1]
+
+    def retry_near(self, positions: Array) -> None:
+        """Forget the peaks that failed near these new sources, which may have hidden them."""
+        unit = np.append(self.response.window, 1)
+        rivals = np.column_stack([positions, np.full(len(positions), np.inf)])
+        self._tried = self._tried[~_outdone(self._tried / unit, rivals / unit, 1.0, 0.7)]
+
+    def _peaks_of(self, output: Array, frame: tuple[slice, ...]) -> Array:
+        """Rows of a position and a score."""
+        xp = self.response.device.xp
+        clutter = self.local_mean(xp.sqrt(abs(output[frame])))
+        clutter = xp.maximum(clutter * clutter / _MEAN_ROOT**2, 1, out=clutter)
+        corner = np.array([[side.start] for side in frame])
+        if clutter.shape != output.shape:
+            ends = zip(frame, output.shape, strict=True)
+            clutter = xp.pad(clutter, [(side.start, n - side.stop) for side, n in ends], "edge")
+        places = np.array(
+            np.unravel_index(xp.flatnonzero(output > _THRESHOLD * clutter), output.shape)
+        )
+        last = np.array(output.shape)[:, None] - 1
+        heights = output[*places]
+        for step in product((0, -1, 1), repeat=output.ndim):
+            highest = heights >= output[*(places + np.array(step)[:, None]).clip(0, last)]
+            places, heights = places[:, highest], heights[highest]
+        found = np.vstack([places - corner, heights]).T
+        reach = found / np.append(np.array(self.response.window) * 0.6, 1)
+        found[:, -1] /= clutter[*places]
+        return found[~_outdone(reach, reach, _SIDELOBE)]
+
+
+def _outdone(peaks: Array, rivals: Array, share: float, radius: float = 1.0) -> Array:
+    """Which `peaks` are under a `share` of the score of some rival within `radius`."""
+    beaten = np.zeros(len(peaks), bool)
+    if len(peaks) and len(rivals):
+        trees = [scipy.spatial.KDTree(rows[:, :-1]) for rows in (peaks, rivals)]
+        pairs = trees[0].sparse_distance_matrix(trees[1], radius, output_type="ndarray")
+        i, j = pairs["i"], pairs["j"]
+        own, other = peaks[i, -1], share * rivals[j, -1]
+        beaten[i[(own < other) | ((own == other) & (j < i))]] = True
+    return beaten

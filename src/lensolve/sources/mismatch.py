@@ -1,0 +1,56 @@
+"""What a wrong PSF still leaves round bright points, and the allowance that is made for it."""
+
+from math import prod
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from .._typing import Array
+from .response import FLUX, POSITION, PointResponse
+
+LARGEST_ERROR = 0.05  # of a PSF, relative
+_WINGS = 0.7  # the power of the PSF to which its error is proportional, as wings are known least
+_SMOOTH = {1: 3, 2: 6, 3: 10}  # modes that are left to the extended light, by the number of axes
+
+
+def misfits(response: PointResponse, sources: Array, residual: Array, weights: Array) -> Array:
+    """The chi-square in each source's window that neither chance nor smooth light explains."""
+    window, samples = response.window, prod(response.window)
+    corners = np.rint(sources[:, POSITION]).astype(int) - response.before
+    corners = corners.clip(0, np.subtract(response.frame, window))
+    residual, weights = (
+        sliding_window_view(image, window)[*corners.T].reshape(-1, samples).astype(float)
+        for image in (residual, weights)
+    )
+    smooth = response.confusion(window).modes[: _SMOOTH[len(window)]]
+    grams = weights @ (smooth[:, None] * smooth).reshape(-1, samples).T
+    grams = grams.reshape(-1, len(smooth), len(smooth))
+    grams += np.eye(len(smooth)) * (1e-9 * weights.sum(axis=1)[:, None, None] + 1e-300)
+    pulls = (weights * residual) @ smooth.T
+    explained = np.sum(pulls * np.linalg.solve(grams, pulls[..., None])[..., 0], axis=1)
+    freedom = np.maximum(np.count_nonzero(weights, axis=1) - len(smooth), 1)
+    chance = freedom + 3 * (2 * freedom) ** 0.5
+    return (np.sum(weights * residual**2, axis=1) - explained - chance).clip(0)
+
+
+def psf_errors(
+    response: PointResponse, points: Array, residual: Array, weights: Array
+) -> tuple[Array, Array]:
+    """The PSF's relative error at each point, and the variance that they add to each datum.
+
+    The second is None if no point shows an error. Neighbouring data share their error, so it counts
+    as often as a source has samples.
+    """
+    psf, frame = response.psf, np.array(response.frame)
+    envelope = (abs(psf / psf.max()) ** _WINGS * psf.max()) ** 2
+    errors, variances = np.zeros(len(points)), np.zeros_like(residual)
+    excess = misfits(response, points, residual, weights)
+    for k in np.flatnonzero(excess):
+        start = np.rint(points[k, POSITION]).astype(int) - response.origin
+        low, high = start.clip(0, frame), (start + psf.shape).clip(0, frame)
+        seen = tuple(map(slice, low, high))
+        squares = points[k, FLUX] ** 2 * envelope[*map(slice, low - start, high - start)]
+        error = (excess[k] / (np.sum(squares * weights[seen]) + 1e-300)) ** 0.5
+        errors[k] = min(error, LARGEST_ERROR)
+        variances[seen] += errors[k] ** 2 * squares
+    return errors, variances * float(psf.sum() ** 2 / np.sum(psf**2)) if excess.any() else None

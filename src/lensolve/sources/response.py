@@ -1,0 +1,146 @@
+"""The light that a blur gives of a source anywhere between samples."""
+
+import copy
+from functools import cached_property
+from math import prod
+from typing import Any
+
+import numpy as np
+import scipy
+
+from .._typing import Array, Shape
+from ..operators import Convolution
+from .confusion import Confusion
+from .peak import split_peak
+
+#: The columns of a source's parameters. Its size is its variance over that of the PSF's core.
+FLUX, POSITION, SIZE = 0, slice(1, -1), -1
+#: A source larger than this is left to the extended light.
+
+LARGEST_SIZE = 2.0
+_MOST_SAMPLES = 6000  # in a window, unless the core itself needs more
+
+
+class PointResponse:
+    """A blur as sources see it.
+
+    Attributes
+    ----------
+    core
+        The variance along each axis of the Gaussian that is as steep as the PSF.
+    before, after
+        How far the window in which a source is fitted reaches from its position.
+    """
+
+    def __init__(self, blur: Convolution) -> None:
+        self.given, self.device = blur, blur.device
+        self.origin, self.frame = blur.origin, blur.range_shape
+        self._set_psf(blur.device.to_host(blur.weights).astype(float))
+        self.core = core_variances(self.psf)
+        self.before, self.after = _window(self.psf, self.origin, self.core**0.5)
+        self.window = tuple(np.minimum(self.before + self.after + 1, self.frame).tolist())
+        self._confusions: dict[Shape, Confusion] = {}
+        if self._peak is None and blur.boundary in ("open", "periodic"):
+            self._blur = blur
+
+    def with_psf(self, psf: Array) -> "PointResponse":
+        """The same under a PSF of the same shape that is a little different. The windows stay."""
+        other = copy.copy(self)
+        other._set_psf(psf)
+        return other
+
+    def light(self, sources: Array) -> Array:
+        """What the `sources` add to the data."""
+        if not len(sources):
+            return self.device.xp.zeros(self.frame, self.given.dtype)
+        light = self.change(sources, sources * np.eye(1, sources.shape[1]))
+        # Interpolation rings a little where a PSF was cut off.
+        return light if self.psf.min() < 0 else light.clip(0, None, out=light)
+
+    def change(self, sources: Array, amounts: Array) -> Array:
+        """That of their light. An amount is a change of flux, or the flux times another's."""
+        blur, sources = self._blur, self._on_grid(sources)
+        grid = self.device.xp.zeros(blur.domain_shape, blur.dtype)
+        self.interpolator().spread(sources, amounts, grid, False)
+        light = blur.apply(grid)
+        if self._peak:
+            grid[...] = 0
+            self._peak_profile().spread(sources, self._peak.flux * amounts, grid, False)
+            light += grid[blur.frame]
+        return light
+
+    def amounts(self, sources: Array, values: Array) -> Array:
+        """The adjoint of `change`."""
+        blur, sources = self._blur, self._on_grid(sources)
+        grid, (amounts, more) = blur.apply_adjoint(values), np.zeros((2, *sources.shape))
+        self.interpolator().spread(sources, amounts, grid, True)
+        if self._peak:
+            grid[...], grid[blur.frame] = 0, self._peak.flux * values
+            self._peak_profile().spread(sources, more, grid, True)
+        return amounts + more
+
+    def interpolator(self) -> Any:
+        """The weights on the samples that stand for a source, before any blur."""
+        return self.device.source_profile(self.core, LARGEST_SIZE, *np.zeros((2, len(self.core))))
+
+    def parts(self, window: Array) -> list[tuple[Any, Array, Shape]]:
+        """Each profile, with the kernel that blurs it and its origin, for such a window."""
+        reach = window + np.ceil(4.5 * (LARGEST_SIZE * self.core) ** 0.5).astype(int) + 6
+        parts = [(self.interpolator(), *cropped(self._rest, self.origin, reach, reach))]
+        if self._peak:
+            ndim = len(self.frame)
+            parts.append((self._peak_profile(), np.full((1,) * ndim, self._peak.flux), (0,) * ndim))
+        return parts
+
+    def confusion(self, window: Shape) -> Confusion:
+        if window not in self._confusions:
+            self._confusions[window] = Confusion(self.psf, self.core, window)
+        return self._confusions[window]
+
+    @cached_property
+    def _blur(self) -> Convolution:
+        """Onto the data, from a grid that also holds sources just outside the frame."""
+        given = self.given
+        boundary = "periodic" if given.boundary == "periodic" else "open"
+        kernel = self._rest.astype(given.dtype)
+        return Convolution(kernel, self.frame, boundary, self.origin, given.workers)
+
+    def _set_psf(self, psf: Array) -> None:
+        self.psf, (self._peak, self._rest) = psf, split_peak(psf)
+        vars(self).pop("_blur", None)
+
+    def _peak_profile(self) -> Any:
+        assert self._peak is not None
+        offset = self._peak.centre - self.origin
+        return self.device.source_profile(self.core, LARGEST_SIZE, offset, self._peak.variances)
+
+    def _on_grid(self, sources: Array) -> Array:
+        return sources + [0, *(part.start for part in self._blur.frame), 0]
+
+
+def cropped(psf: Array, origin: Shape, before: Array, after: Array) -> tuple[Array, Shape]:
+    """The part of a PSF within this reach of its origin, and the origin in that part."""
+    start = np.maximum(origin - before, 0)
+    part = psf[tuple(map(slice, start, origin + after + 1))]
+    return np.ascontiguousarray(part), tuple((origin - start).tolist())
+
+
+def core_variances(psf: Array) -> Array:
+    variances = []
+    for axis, taps in enumerate(psf.shape):
+        power = abs(scipy.fft.fft(psf, 2 * taps + 1, axis)) ** 2
+        line = np.moveaxis(power, axis, 0).reshape(2 * taps + 1, -1).sum(axis=1)
+        variances.append(line.sum() / (2 * line @ (2 * np.pi * np.fft.fftfreq(line.size)) ** 2))
+    return np.array(variances)
+
+
+def _window(psf: Array, origin: Shape, core: Array) -> tuple[Array, Array]:
+    """Nearly all of the PSF's energy, and a rim on which to see what lies beneath it."""
+    lines = (np.moveaxis(psf**2, axis, 0).reshape(n, -1) for axis, n in enumerate(psf.shape))
+    shares = [np.cumsum(line.sum(axis=1)) / line.sum() for line in lines]
+    rim = np.maximum(np.rint(1.5 * core), 2).astype(int)
+    for tail in 0.005, 0.02, 0.05, 0.1:
+        first, last = np.transpose([share.searchsorted([tail, 1 - tail]) for share in shares])
+        if prod(last - first + 1 + 2 * rim) <= _MOST_SAMPLES:
+            break
+    return np.maximum(origin - first + rim, 0), np.maximum(last - origin + rim, 0)

@@ -1,0 +1,259 @@
+"""Rounds of detection, fitting and pruning, until the list of sources stands."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+import scipy
+
+from .._typing import Array
+from .calibration import Calibration
+from .catalogue import Catalogue
+from .detection import Detector
+from .level import LocalMean
+from .mismatch import LARGEST_ERROR, psf_errors
+from .photometry import close_pairs, covariance_root, measure, new_sources
+from .population import UNRESOLVED, judge_positions, judge_sizes
+from .response import FLUX, LARGEST_SIZE, POSITION, SIZE, PointResponse
+
+# The tuned numbers of the search, chosen on the development half of the quality benchmark.
+#: Deviations that a flux needs: while more sources are being found, and to stay at the end.
+_PROVISIONAL, _SIGNIFICANT = 3.5, 5.0
+#: At the end, the factor on the variance from extended light, whose tails are heavy: for a point,
+#: and for a resolved source, which the extended light can stand for about as well.
+_CLUTTER = 3.0, 9.0
+_LEAST_DOUBT = 0.03  # the probability of being resolved that a point may always have
+_SEARCHES, _STRICT, _SETTLING = 16, 2, 4  # rounds: of detection, then of those that follow
+_HOST = 1.0  # the size of the extended light that may pass for part of a point
+_SETTLED = 0.5  # deviations
+_FREE, _HELD = 4.0, 1e9  # the precision of the size of a new source, and of a point
+
+
+@dataclass(frozen=True)
+class Readings:
+    """All that the search knows of the data."""
+
+    #: Unbiased readings of the blurred scene, and roughly how far each can be trusted.
+    values: Array
+    trust: Array
+    #: Their weights, given the blurred scene.
+    weigh: Callable[[Array], Array]
+    #: True at samples that are saturated.
+    saturated: Array
+    #: The flux of one count, or 0 if the data are not counts.
+    photon: float
+
+
+def find_sources(
+    response: PointResponse, readings: Readings, given: Array = None
+) -> Catalogue | None:
+    """The compact sources in the data, if any; or, from `given` positions, just those points."""
+    search = _Search(response, readings, given)
+    most = 0
+    for _ in range(_SEARCHES):
+        recalibrated = search.begin_round()
+        if given is None and not recalibrated:
+            search.add_peaks()
+        search.update()
+        search.prune(_PROVISIONAL, final=False)
+        search.end_round()
+        if most >= len(search.found) and not recalibrated:
+            break
+        most = len(search.found)
+    if not (search.significance(final=True) > _SIGNIFICANT).any() and given is None:
+        return None
+    # A source that is dropped clutters its neighbours, so strict pruning must not run on.
+    for done in range(_SETTLING):
+        changed = search.prune(_SIGNIFICANT if done < _STRICT else _PROVISIONAL, final=True)
+        if not (changed or search.moved) or not len(search.found) or done + 1 == _SETTLING:
+            break
+        search.begin_round()
+        search.update()
+    return search.catalogue() if len(search.found) else None
+
+
+class _Search:
+    """The sources so far, over a smooth `level`. Their `light` is fitted to `signal`."""
+
+    def __init__(self, response: PointResponse, readings: Readings, given: Array) -> None:
+        self.response, self.readings, self.given = response, readings, given
+        self.calibration = Calibration(response)
+        self.local_mean = LocalMean(response.frame, response.window, response.given)
+        # Until a source is in the model, its own readings must set their noise.
+        self.least = readings.values - 3 / readings.weigh(readings.values).clip(1e-30) ** 0.5
+        self.level = self.local_mean(readings.values, readings.trust)
+        #: The mean and the precision of a resolved source's size.
+        self.size_prior = 0.0, _FREE
+        #: The measured sizes, and their variances, of sources that were dropped as too large.
+        self.oversized = np.empty((0, 2))
+        self.moved = False
+        if given is None:
+            self.detector = Detector(response, self.local_mean)
+            self.found = new_sources(*_saturated_cores(readings.saturated, response))
+        else:
+            self.found = new_sources(given)
+            self.found["resolved"] = self.found["new"] = self.found["free"] = False
+
+    @property
+    def sources(self) -> Array:
+        return self.found["parameters"]
+
+    def begin_round(self) -> bool:
+        """Take the data's weights and level afresh. Says whether the PSF had to change."""
+        self.light = self.response.light(self.sources)
+        self.weights = self.readings.weigh(np.maximum(self.level + self.light, self.least))
+        rest = self.readings.values - self.light
+        self.level = self.local_mean(rest, self.weights)
+        self.level += self.local_mean(rest - self.level, self.weights)  # Tukey's twicing
+        self.signal = self.readings.values - self.level
+        points = self.found[~self.found["resolved"] & (self.found["noise"] > 0)]
+        if not self.calibration.update(self.sources, points, rest - self.level, self.weights):
+            return False
+        self.response = self.calibration.response
+        self.light = self.response.light(self.sources)
+        return True
+
+    def add_peaks(self) -> None:
+        whitened = (self.signal - self.light) * self.weights**0.5
+        positions = self.detector.peaks(whitened, self.sources[:, POSITION])
+        for core in self.found[self.found["free"]]:  # whose rim is not a ring of sources
+            gaps = abs(positions - core["parameters"][POSITION])
+            positions = positions[(gaps > core["margins"] + self.response.window).any(axis=1)]
+        known = len(self.found)
+        self.found = np.concatenate([self.found, new_sources(positions)])
+        # A peak beside a source makes it a blend, whose members start as points.
+        pairs = close_pairs(self.response, self.sources)
+        blended = pairs[(pairs >= known).sum(axis=1) == 1]
+        self.found["resolved"][blended] = self.found["free"][blended] = False
+
+    def update(self) -> None:
+        """Fit the sources, and tell points from the rest."""
+        if not len(self.found):
+            return
+        before = self.sources.copy()
+        self._fit()
+        if self.given is None and (changed := self._classify()).any():
+            self._fit(changed)
+        deviations = np.linalg.norm(self.found["root"], axis=2)
+        self.moved = bool((abs(self.sources - before) > _SETTLED * deviations)[:, :SIZE].any())
+
+    def end_round(self) -> None:
+        if self.given is None:
+            self.detector.retry_near(self.sources[self.found["new"], POSITION])
+        self.found["new"] = False
+
+    def significance(self, final: bool = False) -> Array:
+        """Each flux in deviations, by the stricter measure if it is `final`."""
+        flux, noise = self.sources[:, FLUX], self.found["noise"]
+        clutter = np.take(_CLUTTER, self.found["resolved"].astype(int)) if final else 1.0
+        variance = clutter * (self.found["variance"] - noise).clip(0)
+        # For counts, the likelihood ratio is near the score with a third of the source's own noise.
+        variance += np.maximum(noise - 2 / 3 * self.readings.photon * flux, noise / 3)
+        variance += (self.calibration.tolerance * self.found["overlap"]) ** 2
+        return np.nan_to_num(flux / (variance + 1e-300) ** 0.5)
+
+    def prune(self, threshold: float, final: bool) -> bool:
+        """Says whether any source was dropped. Of a blend, the weakest goes first."""
+        if self.given is not None or not len(self.found):
+            return False
+        found, sources, score = self.found, self.sources, self.significance(final)
+        # A new one may be a blend, which the next round's peaks will part.
+        large = (sources[:, SIZE] >= LARGEST_SIZE) & ~found["new"]
+        self.oversized = np.vstack([self.oversized, found["size"][large & (score > _PROVISIONAL)]])
+        score[large] = 0
+        dropped = score < threshold
+        pairs = close_pairs(self.response, sources)
+        pairs = pairs[(score[pairs] > 0).all(axis=1)]
+        pairs = np.where(score[pairs[:, :1]] > score[pairs[:, 1:]], pairs, pairs[:, ::-1])
+        # A pair that is no longer than a wrong PSF could make one point is one point.
+        flux, gaps = sources[pairs, FLUX], np.diff(sources[pairs, POSITION], axis=1)[:, 0]
+        squares = np.sum(gaps**2 / self.response.core, axis=1)
+        size = squares * flux.prod(axis=1) / flux.sum(axis=1) ** 2
+        dropped[pairs[(squares < 4) & (size < 4 * self.calibration.tolerance), 1]] = True
+        dropped[pairs[dropped[pairs[:, 1]], 0]] = False
+        self.found = found[~dropped]
+        return bool(dropped.any())
+
+    def catalogue(self) -> Catalogue:
+        response, sources, points = self.response, self.sources.copy(), ~self.found["resolved"]
+        light = response.light(sources)
+        residual, weights, tempering = self.signal - light, self.weights, None
+        bright = points & ((LARGEST_ERROR * sources[:, FLUX]) ** 2 > self.found["noise"])
+        errors = np.zeros(len(sources))
+        errors[bright], misplaced = psf_errors(response, sources[bright], residual, weights)
+        if misplaced is not None:
+            tempering = 1 / (1 + misplaced * weights)
+            weights = weights * tempering
+        further = np.zeros_like(sources)
+        further[:, FLUX] = sources[:, FLUX] * np.hypot(errors, self.calibration.flux_error)
+        further[:, POSITION] = errors[:, None] * response.core**0.5 / 2
+        deviations = np.linalg.norm(self.found["root"][points, POSITION], axis=2)
+        sources[points, POSITION] = judge_positions(sources[points, POSITION], deviations)
+
+        lit = light**2 * self.local_mean(weights)
+        calming = 1 - (1 - weights / self.local_mean(weights).clip(1e-30)).clip(0) * lit / (1 + lit)
+        spacing = tuple(max(n // 4, 1) for n in response.window)
+        smooth = LocalMean(response.frame, spacing, response.given)(residual, weights)
+        beneath = self.level + smooth + calming**0.5 * (residual - smooth)
+        root = covariance_root(self.found, further)
+        sources, points, root = _with_hosts(self.found, sources, root)
+        return Catalogue(response, sources, points, root, light, tempering, beneath, calming)
+
+    def _fit(self, chosen: Array = None) -> None:
+        found = self.found
+        centres, precisions = self.sources.copy(), np.full(self.sources.shape, 1e-30)
+        precisions[:, POSITION] = 1 / self.response.core
+        if self.given is not None:
+            centres[:, POSITION] = self.given
+        kinds = [found["free"], found["resolved"]]
+        centres[:, SIZE] = np.select(kinds, [0, self.size_prior[0]], 0)
+        precisions[:, SIZE] = np.select(kinds, [_FREE, self.size_prior[1]], _HELD)
+        images = self.signal, self.weights, self.light
+        measure(self.response, images, found, (centres, precisions), chosen)
+
+    def _classify(self) -> Array:
+        """Tell points from resolved sources, and say which have changed their kind."""
+        found, telling = self.found, self.significance() > _PROVISIONAL
+        limit = np.clip(UNRESOLVED - self.calibration.growth, 0.05, UNRESOLVED)
+        # Texture has peaks of every size, so among it a point must be the surer.
+        plain = (found["noise"] / found["variance"])[telling]
+        measured = found["size"][telling]
+        measured[:, 1] *= plain + _CLUTTER[0] * (1 - plain)
+        values, variances = np.vstack([measured, self.oversized]).T
+        sizes = judge_sizes(values, variances, limit)
+        self.size_prior = min(sizes.mean, LARGEST_SIZE), 1 / sizes.variance
+        doubt = (plain / 2).clip(_LEAST_DOUBT, 0.5)
+        before = found["resolved"].copy()
+        found["resolved"][telling] = 1 - sizes.pointlike[: telling.sum()] > doubt
+        found["free"] = False
+        return before != found["resolved"]
+
+
+def _with_hosts(found: Array, sources: Array, root: Array) -> tuple[Array, Array, Array]:
+    """Add a dark, resolved source beneath each point whose flux is in doubt for extended light.
+
+    Whatever such a point has too much, it took from there. So the host's error is the opposite of
+    that part of the point's. Returns the sources, which are points, and their covariance's root.
+    """
+    share, width = 1 - found["noise"] / found["variance"], sources.shape[1]
+    hosted = np.flatnonzero(~found["resolved"] & (share > 0.3))
+    hosts = sources[hosted]
+    hosts[:, FLUX], hosts[:, SIZE] = 0, _HOST
+    # A wider source needs more flux to stand in for a point.
+    factors = -share[hosted] * (1 + _HOST / 2) ** ((width - 2) / 2)
+    entries = factors, (np.arange(len(hosted)) * width, hosted * width)
+    errors = scipy.sparse.csr_array(entries, (hosts.size, sources.size)) @ root
+    points = np.append(~found["resolved"], np.zeros(len(hosts), bool))
+    return np.vstack([sources, hosts]), points, scipy.sparse.vstack([root, errors], "csr")
+
+
+def _saturated_cores(saturated: Array, response: PointResponse) -> tuple[Array, Array]:
+    """The centre and the half-widths of each saturated patch that a source could have made."""
+    ndim, boxes = saturated.ndim, []
+    if saturated.any():
+        labels, _ = scipy.ndimage.label(saturated, np.ones((3,) * ndim))
+        boxes = [[(s.start, s.stop - 1) for s in box] for box in scipy.ndimage.find_objects(labels)]
+    ends = np.array(boxes, int).reshape(-1, ndim, 2)
+    margins = (ends[..., 1] - ends[..., 0] + 1) // 2
+    compact = (margins <= response.window).all(axis=1)
+    return ends.mean(axis=2)[compact], margins[compact]
