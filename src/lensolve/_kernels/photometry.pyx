@@ -7,16 +7,19 @@ variance along an axis is that size times the axis's entry in `core`.
 import numpy as np
 
 from cython cimport final
-from libc.math cimport ceil, exp, fabs, floor, sqrt
-from libc.string cimport memset
+from libc.math cimport NAN, ceil, exp, fabs, floor, sqrt
+from libc.string cimport memcpy, memset
 
 from arrays cimport Samples, matching, real, samples
 from blocks cimport dot_block
 
 cdef enum:
     NODES = 12  # along each axis, on which a narrow source stands
+    STRETCH = 24
+    MOST_UNKNOWNS = 256  # of a group and its field
 
 cdef double SAMPLED = 0.8  # the variance from which a Gaussian's own samples have its moments
+cdef double HOPELESS = 1.5  # deviations of the flux of a lone source, after two steps
 cdef double TAILS = 4.5  # deviations
 
 
@@ -166,6 +169,37 @@ cdef inline double dot_few(const double* a, const double* b, Py_ssize_t size) no
     return total
 
 
+cdef inline void multiply(
+    const double* a, const double* b, double factor, double* out, Py_ssize_t size
+) noexcept nogil:
+    cdef Py_ssize_t i
+    for i in range(size):
+        out[i] = factor * a[i] * b[i]
+
+
+cdef inline void convolve_line(
+    const double* x, Py_ssize_t length, const double* weights, Py_ssize_t taps, Py_ssize_t shift,
+    Py_ssize_t outputs, double* out,
+) noexcept nogil:
+    """`convolve_axis` for one short line, with the sums of a stretch of it in registers."""
+    cdef double[2 * STRETCH] padded
+    cdef double[STRETCH] sums
+    cdef Py_ssize_t t, i, first, start = 0
+    while start < outputs:
+        first = start + shift - taps + 1
+        memset(padded, 0, sizeof(padded))
+        for i in range(max(-first, 0), min(length - first, taps - 1 + STRETCH)):
+            padded[i] = x[first + i]
+        for i in range(STRETCH):
+            sums[i] = 0
+        for t in range(taps):
+            for i in range(STRETCH):
+                sums[i] += weights[taps - 1 - t] * padded[t + i]
+        for i in range(min(outputs - start, STRETCH)):
+            out[start + i] += sums[i]
+        start += STRETCH
+
+
 cdef void convolve_axis(
     const double* x, Py_ssize_t outer, Py_ssize_t length, Py_ssize_t inner,
     const double* weights, Py_ssize_t taps, Py_ssize_t shift, Py_ssize_t outputs, double* out,
@@ -175,6 +209,11 @@ cdef void convolve_axis(
     cdef const double* source
     cdef double* target
     cdef double weight
+    if inner == 1 and taps <= STRETCH:
+        for line in range(outer):
+            convolve_line(x + line * length, length, weights, taps, shift, outputs, out)
+            out += outputs
+        return
     for t in range(taps):
         low, high, weight = max(t - shift, 0), min(length + t - shift, outputs), weights[t]
         for line in range(outer):
@@ -231,18 +270,25 @@ cdef class Stamp:
 
 
 cdef bint factorise(double* matrix, Py_ssize_t size, Py_ssize_t stride) noexcept nogil:
-    """Cholesky's method on the lower triangle. One more row, a right side, is solved on the way."""
-    cdef Py_ssize_t i, j
-    cdef double rest
-    for i in range(size + 1):
-        for j in range(min(i + 1, size)):
-            rest = matrix[i * stride + j] - dot_few(matrix + i * stride, matrix + j * stride, j)
-            if j < i:
-                matrix[i * stride + j] = rest / matrix[j * stride + j]
-            elif not rest > 0:
-                return False
-            else:
-                matrix[i * stride + j] = sqrt(rest)
+    """Cholesky's method on the lower triangle. One more row, a right side, is solved on the way.
+
+    That row's own diagonal is left as what the solution does not explain of it.
+    """
+    cdef double[MOST_UNKNOWNS] column
+    cdef double* row
+    cdef double scale
+    cdef Py_ssize_t i, j, k
+    for j in range(size):
+        if not matrix[j * stride + j] > 0:
+            return False
+        scale = 1 / sqrt(matrix[j * stride + j])
+        for i in range(j, size + 1):
+            matrix[i * stride + j] *= scale
+            column[i] = matrix[i * stride + j]
+        for i in range(j + 1, size + 1):
+            row, scale = matrix + i * stride, column[i]
+            for k in range(j + 1, i + 1):
+                row[k] -= scale * column[k]
     return True
 
 
@@ -275,8 +321,8 @@ cdef class WindowFit:
     cdef const double[:, ::1] modes, spectra, gains
     cdef const Py_ssize_t[::1] ranks
     cdef Py_ssize_t[3] shape
-    cdef Py_ssize_t size, width, most, rank, stride
-    cdef double[:, ::1] columns, gram, plain, window
+    cdef Py_ssize_t size, width, most, rank, ready, stride
+    cdef double[:, ::1] columns, products, gram, plain, window
     cdef double[::1] power
     cdef double mean_weight
 
@@ -290,8 +336,10 @@ cdef class WindowFit:
         if modes.shape != (spectra.shape[1], self.size) or ranks.max() > len(modes):
             raise ValueError("the modes do not fit the window")
         self.stride = len(modes) + most * self.width + 1
+        if self.stride > MOST_UNKNOWNS:
+            raise ValueError("too many modes or sources")
         self.columns, self.power = np.empty((self.stride, self.size)), np.empty(len(modes))
-        self.gram, self.plain = np.empty((2, self.stride, self.stride))
+        self.products, self.gram, self.plain = np.empty((3, self.stride, self.stride))
         self.window = np.empty((4, self.size))
 
     cdef void draw_group(
@@ -300,6 +348,7 @@ cdef class WindowFit:
         """Fill the sources' columns, and set `light` to their sum."""
         cdef Py_ssize_t k, i
         cdef double* stamp
+        cdef double flux
         memset(light, 0, self.size * sizeof(double))
         for k in range(sources.shape[0]):
             stamp = &self.columns[self.modes.shape[0] + k * self.width, 0]
@@ -307,8 +356,9 @@ cdef class WindowFit:
             self.smooth.add(&sources[k, 0], corner, stamp)
             if self.sharp is not None:
                 self.sharp.add(&sources[k, 0], corner, stamp)
+            flux = sources[k, 0]
             for i in range(self.size):
-                light[i] += sources[k, 0] * stamp[i]
+                light[i] += flux * stamp[i]
 
     cdef Py_ssize_t choose_spectrum(self, const double* residual) noexcept nogil:
         cdef Py_ssize_t row, best = 0, count = self.modes.shape[0]
@@ -321,70 +371,77 @@ cdef class WindowFit:
                 best, least = row, cost
         return best
 
+    cdef void extend_field(self, Py_ssize_t rank, const double* root_weights) noexcept nogil:
+        """Weight this many modes, and find their products, which all steps of a group share."""
+        cdef Py_ssize_t i, j
+        for j in range(self.ready, rank):
+            multiply(&self.modes[j, 0], root_weights, 1, &self.columns[j, 0], self.size)
+            for i in range(j + 1):
+                self.products[j, i] = dot_block(&self.columns[j, 0], &self.columns[i, 0], self.size)
+        self.ready = max(self.ready, rank)
+
     cdef bint solve(
         self, double[:, ::1] sources, const double[:, ::1] centres,
-        const double[:, ::1] precisions, const double* root_weights, const double* residual,
+        const double[:, ::1] precisions, const double* root_weights,
     ) noexcept nogil:
-        """Factor the normal equations: of the field and the sources, and of the sources alone."""
-        cdef Py_ssize_t spectrum = self.choose_spectrum(residual), own = self.modes.shape[0]
-        cdef Py_ssize_t unknowns = sources.shape[0] * self.width, i, j, k
-        cdef Py_ssize_t rank = self.ranks[spectrum], first = own - rank
+        """Factor the normal equations. The residual is the column after the sources' own."""
+        cdef Py_ssize_t unknowns = sources.shape[0] * self.width, own = self.modes.shape[0], i, j, k
+        cdef Py_ssize_t spectrum = self.choose_spectrum(&self.columns[own + unknowns, 0])
+        cdef Py_ssize_t rank = self.ranks[spectrum]
         cdef double* column
         cdef double factor
         self.rank = rank
+        self.extend_field(rank, root_weights)
         for j in range(rank):
-            factor = sqrt(self.spectra[spectrum, j] / self.mean_weight)
-            for i in range(self.size):
-                self.columns[first + j, i] = factor * self.modes[j, i] * root_weights[i]
-        for j in range(unknowns):
-            column = &self.columns[own + j, 0]
-            factor = sources[j // self.width, 0] if j % self.width else 1
-            for i in range(self.size):
-                column[i] *= factor * root_weights[i]
-        for i in range(self.size):
-            self.columns[own + unknowns, i] = residual[i]
-        for i in range(rank + unknowns + 1):
-            for j in range(i + 1):
-                self.gram[i, j] = dot_block(
-                    &self.columns[first + i, 0], &self.columns[first + j, 0], self.size
-                )
-        for j in range(rank):
-            self.gram[j, j] += 1
+            memcpy(&self.gram[j, 0], &self.products[j, 0], (j + 1) * sizeof(double))
+            self.gram[j, j] += self.mean_weight / self.spectra[spectrum, j]
+        for j in range(unknowns + 1):
+            column, k = &self.columns[own + j, 0], j // self.width
+            if j < unknowns:
+                factor = sources[k, 0] if j % self.width else 1
+                multiply(column, root_weights, factor, column, self.size)
+            for i in range(rank + j + 1):
+                k = i if i < rank else i - rank + own
+                self.gram[rank + j, i] = dot_block(column, &self.columns[k, 0], self.size)
         for j in range(unknowns):
             k, i = j // self.width, j % self.width
             self.gram[rank + j, rank + j] *= 1 + 1e-12
             self.gram[rank + j, rank + j] += precisions[k, i]
             factor = centres[k, i] - sources[k, i]
             self.gram[rank + unknowns, rank + j] += precisions[k, i] * factor
-        for i in range(unknowns + 1):
-            for j in range(i + 1):
-                self.plain[i, j] = self.gram[rank + i, rank + j]
+        for j in range(unknowns + 1):
+            memcpy(&self.plain[j, 0], &self.gram[rank + j, rank], (j + 1) * sizeof(double))
         return factorise(&self.gram[0, 0], rank + unknowns, self.stride)
 
-    cdef double step(
-        self, double[:, ::1] sources, const double[:, ::1] root, double[:, ::1] proposed
+    cdef inline double safe(self, const double* source, Py_ssize_t i, double goal) noexcept nogil:
+        """As much of the change to a parameter's `goal` as the linear model can be trusted for."""
+        cdef double change = goal - source[i], reach
+        if i == 0:
+            return max(change, -0.8 * source[0])
+        if i < self.width - 1:
+            reach = 0.5 * sqrt(self.profile.core[i - 1])
+            return min(max(change, -reach), reach)
+        reach = min(0.3 * (1 + source[i]), self.profile.largest - source[i])
+        return min(max(change, -source[i]), reach)
+
+    cdef bint step(
+        self, double[:, ::1] sources, const double[:, ::1] root, double[:, ::1] proposed,
+        double tolerance,
     ) noexcept nogil:
-        """Take as much of Gauss and Newton's step as is safe, and give its length in deviations."""
-        cdef Py_ssize_t unknowns = sources.shape[0] * self.width, last = self.width - 1, j, k, i
+        """Take a step of Gauss and Newton, unless it is within `tolerance` deviations."""
+        cdef Py_ssize_t unknowns = sources.shape[0] * self.width, j, k, i
         cdef const double* white = &self.gram[self.rank + unknowns, self.rank]
-        cdef double change, reach, length = 0, size
+        cdef double change
+        cdef bint needed = False
         for j in range(unknowns):
             k, i = j // self.width, j % self.width
             proposed[k, i] = sources[k, i] + dot_few(&root[j, 0], white, unknowns)
-        for j in range(unknowns):
+            change = self.safe(&sources[k, 0], i, proposed[k, i]) / tolerance
+            needed |= change * change > dot_few(&root[j, 0], &root[j, 0], unknowns)
+        for j in range(unknowns if needed else 0):
             k, i = j // self.width, j % self.width
-            change = proposed[k, i] - sources[k, i]
-            if i == 0:
-                change = max(change, -0.8 * sources[k, 0])
-            elif i < last:
-                reach = 0.5 * sqrt(self.profile.core[i - 1])
-                change = min(max(change, -reach), reach)
-            else:
-                size = sources[k, i]
-                change = min(max(change, -size), 0.3 * (1 + size), self.profile.largest - size)
-            sources[k, i] += change
-            length = max(length, change * change / dot_few(&root[j, 0], &root[j, 0], unknowns))
-        return sqrt(length)
+            sources[k, i] += self.safe(&sources[k, 0], i, proposed[k, i])
+        return needed
 
     def fit(
         self, signal, weights, light, const Py_ssize_t[:, ::1] corners,
@@ -448,41 +505,39 @@ cdef class WindowFit:
         cdef double* root_weights = &self.window[1, 0]
         cdef double* others = &self.window[2, 0]
         cdef double* own = &self.window[3, 0]
+        cdef Py_ssize_t i, k, unknowns = sources.shape[0] * self.width, last
+        cdef double* residual = &self.columns[self.modes.shape[0] + unknowns, 0]
         cdef double* stamp
-        cdef Py_ssize_t i, k, unknowns = sources.shape[0] * self.width
         cdef int done
-        cdef double unexplained = 1
+        self.ready = 0
         self.draw_group(sources, corner, own)
         for i in range(self.size):
             others[i] -= own[i]
         for done in range(steps):
             for i in range(self.size):
-                own[i] = root_weights[i] * (signal[i] - others[i] - own[i])
-            if not self.solve(sources, centres, precisions, root_weights, own):
-                root[:, :] = 0.0 / 0.0
-                proposed[:, :] = sources
+                residual[i] = root_weights[i] * (signal[i] - others[i] - own[i])
+            if not self.solve(sources, centres, precisions, root_weights):
+                root[:, :], proposed[:, :] = NAN, sources
                 break
+            last = self.rank + unknowns
             invert_factor(&self.gram[self.rank, self.rank], unknowns, self.stride, root)
-            i = self.rank + unknowns
-            unexplained = self.gram[i, i] - dot_few(&self.gram[i, 0], &self.gram[i, 0], i)
-            if self.step(sources, root, proposed) < tolerance:
+            checks[:, 1] = self.gram[last, last] / self.size
+            for i in range(self.size):
+                residual[i] = root_weights[i] * (others[i] + own[i])
+            for k in range(sources.shape[0]):
+                stamp = &self.columns[self.modes.shape[0] + k * self.width, 0]
+                i = k * self.width
+                checks[k, 0] = dot_block(stamp, residual, self.size) / self.plain[i, i]
+                checks[k, 0] = fabs(checks[k, 0] - sources[k, 0])
+            if not self.step(sources, root, proposed, tolerance):
                 break
-            if done + 1 < steps:
-                self.draw_group(sources, corner, own)
-        self.draw_group(sources, corner, own)
+            self.draw_group(sources, corner, own)
+            if done and unknowns == self.width and sources[0, 0] < HOPELESS * root[0, 0]:
+                break
         for i in range(self.size):
             others[i] += own[i]
-        checks[:, 1] = unexplained / self.size
-        if not factorise(&self.plain[0, 0], unknowns, self.stride):
-            return
-        invert_factor(&self.plain[0, 0], unknowns, self.stride, plain)
-        for k in range(sources.shape[0]):
-            stamp = &self.columns[self.modes.shape[0] + k * self.width, 0]
-            for i in range(self.size):
-                own[i] = stamp[i] * root_weights[i] ** 2
-            checks[k, 0] = dot_block(own, others, self.size)
-            checks[k, 0] /= dot_block(own, stamp, self.size) + 1e-300
-            checks[k, 0] = fabs(checks[k, 0] - sources[k, 0])
+        if factorise(&self.plain[0, 0], unknowns, self.stride):
+            invert_factor(&self.plain[0, 0], unknowns, self.stride, plain)
 
 
 cdef void read_window(

@@ -103,7 +103,8 @@ class Setting:
         return replace(self, chosen=chosen)
 
     def record(self, law: NoiseLaw, prior: Prior | None) -> dict[str, Any]:
-        return {
+        sources = {"sources": self.catalogue.record()} if self.catalogue else {}
+        return sources | {
             "data": self.data.record(),
             "noise": law.describe(),
             "prior": None if prior is None else prior.describe(),

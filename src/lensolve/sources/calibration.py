@@ -10,6 +10,7 @@ import scipy.fft
 from .._typing import Array
 from .mismatch import misfits
 from .response import FLUX, POSITION, PointResponse, core_variances
+from .wings import Wings
 
 #: The share of a point's light that a wrong PSF may misplace: before any is seen, and at best.
 _TOLERANCES = 0.03, 0.005
@@ -40,7 +41,16 @@ class Calibration:
         self.given = self.response = response
         self.tolerance, self.growth, self.flux_error = _TOLERANCES[0], 0.0, 0.0
         self._coefficients: Array = None
-        self._chances = _CHANCES
+        self._chances, self.wings = _CHANCES, Wings(response)
+
+    def check_wings(self, sources: Array, rest: Array, weights: Array) -> bool:
+        """Says whether they had to change. Any other correction then starts afresh."""
+        found = self.wings.update(sources, rest, weights)
+        if found:
+            self.given = self.response = found
+            self._coefficients, self._chances = None, _CHANCES
+            vars(self).pop("_family", None)
+        return bool(found)
 
     def update(self, sources: Array, points: Array, residual: Array, weights: Array) -> bool:
         """Correct it, if the records of the `points` among the `sources` ask for that."""
@@ -64,7 +74,7 @@ class Calibration:
         self._chances -= 1 if gain > _CHANGED else 3
         if gain > _CHANGED:
             self._coefficients = fitted if fitted.any() else None
-            self.response = self.given.with_psf(self._family.psf(fitted))
+            self.response = self.given.with_psf(self._family.psf(fitted), self.given.origin)
             self.growth = float(np.mean(core_variances(self.response.psf) / self.given.core)) - 1
         return gain > _CHANGED
 

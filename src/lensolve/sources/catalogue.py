@@ -40,6 +40,8 @@ class Catalogue:
     #: noise was cut to be no more than that around it.
     beneath: Array
     calming: Array
+    #: What was found of the PSF, fit for JSON.
+    notes: dict[str, Any]
 
     def __len__(self) -> int:
         return len(self.sources)
@@ -53,6 +55,10 @@ class Catalogue:
         """True for each point that lies inside the frame."""
         places = self.sources[:, POSITION]
         return self.points & ((places >= -0.5) & (places + 0.5 < self.response.frame)).all(axis=1)
+
+    def record(self) -> dict[str, Any]:
+        resolved = ~self.points & (self.sources[:, FLUX] > 0)
+        return {"points": int(self.listed.sum()), "resolved": int(resolved.sum())} | self.notes
 
     def table(self, unit: float) -> Array:
         """The points inside the frame, brightest first, with their fluxes times `unit`."""

@@ -8,7 +8,8 @@ from .response import FLUX, POSITION, SIZE, PointResponse
 
 BLENDED = 3.3  # deviations of the core, within which sources are fitted together
 MOST_BLENDED = 6
-_STEPS, _TOLERANCE = 6, 0.1  # of a fit; the second in deviations
+#: The most steps of a fit, and its tolerance in deviations: on the way, and at the end.
+_LIMITS = (4, 0.3), (8, 0.1)
 
 
 def new_sources(positions: Array, margins: Array = 0) -> Array:
@@ -21,6 +22,7 @@ def new_sources(positions: Array, margins: Array = 0) -> Array:
         ("resolved", bool),
         ("new", bool),  # in this round
         ("free", bool),  # whether its size has yet to be judged
+        ("restless", bool),  # whether it, or something near it, has changed since its last fit
         # What its last fit found:
         ("blend", int),
         (
@@ -35,7 +37,7 @@ def new_sources(positions: Array, margins: Array = 0) -> Array:
     ]
     found = np.zeros(count, np.dtype(fields, align=True))
     found["parameters"][:, POSITION], found["margins"] = positions, margins
-    found["resolved"] = found["new"] = found["free"] = True
+    found["resolved"] = found["new"] = found["free"] = found["restless"] = True
     return found
 
 
@@ -52,18 +54,17 @@ def measure(
     images: tuple[Array, Array, Array],
     found: Array,
     prior: tuple[Array, Array],
-    chosen: Array = None,
+    chosen: Array,
+    final: bool,
 ) -> None:
-    """Fit the records `found` in place: all, or the blends of those `chosen`.
+    """Fit the records `found` in place: the blends of those `chosen`.
 
     `images` are the signal, its weights and the sources' light, which is kept up to date.
     `prior` has each parameter's mean and precision.
     """
-    if chosen is None:
-        found["blend"] = _blends(len(found), close_pairs(response, found["parameters"]))
+    found["blend"] = _blends(len(found), close_pairs(response, found["parameters"]))
     order = np.argsort(found["blend"], kind="stable")
-    if chosen is not None:
-        order = order[np.isin(found["blend"][order], found["blend"][chosen])]
+    order = order[np.isin(found["blend"][order], found["blend"][chosen])]
     starts = np.flatnonzero(np.diff(found["blend"][order], prepend=-1))
     shapes, corners = _windows(
         response, found["parameters"][order], found["margins"][order], starts
@@ -80,7 +81,7 @@ def measure(
         sources, centres, precisions = found["parameters"][rows], prior[0][rows], prior[1][rows]
         roots, plain, proposed, found["overlap"][rows], chi_square = fitter.fit(
             *images, corners[alike], np.append(0, members[alike].cumsum()),
-            sources, centres, precisions, _STEPS, _TOLERANCE,
+            sources, centres, precisions, *_LIMITS[final],
         )  # fmt: skip
         # What neither the field nor the sources explain, beyond chance, counts as more noise.
         excess = np.maximum(chi_square - 3 * (2 / shape.prod()) ** 0.5, 1)

@@ -43,9 +43,10 @@ class PointResponse:
         if self._peak is None and blur.boundary in ("open", "periodic"):
             self._blur = blur
 
-    def with_psf(self, psf: Array) -> "PointResponse":
-        """The same under a PSF of the same shape that is a little different. The windows stay."""
+    def with_psf(self, psf: Array, origin: Shape) -> "PointResponse":
+        """The same under a PSF that is a little different. The windows stay."""
         other = copy.copy(self)
+        other.origin = origin
         other._set_psf(psf)
         return other
 

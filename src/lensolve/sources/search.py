@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from math import prod
 
 import numpy as np
 import scipy
@@ -19,11 +20,11 @@ from .response import FLUX, LARGEST_SIZE, POSITION, SIZE, PointResponse
 # The tuned numbers of the search, chosen on the development half of the quality benchmark.
 #: Deviations that a flux needs: while more sources are being found, and to stay at the end.
 _PROVISIONAL, _SIGNIFICANT = 3.5, 5.0
-#: At the end, the factor on the variance from extended light, whose tails are heavy: for a point,
-#: and for a resolved source, which the extended light can stand for about as well.
-_CLUTTER = 3.0, 9.0
-_LEAST_DOUBT = 0.03  # the probability of being resolved that a point may always have
-_SEARCHES, _STRICT, _SETTLING = 16, 2, 4  # rounds: of detection, then of those that follow
+#: At the end, the factor on the variance from extended light, whose tails are heavy. It grows to
+#: three times this for a resolved source deep in texture, which the extended light can stand for.
+_CLUTTER = 3.0
+_LEAST_DOUBT = 0.1  # the probability of being resolved that a point may always have
+_SEARCHES, _STRICT, _SETTLING = 16, 2, 3  # rounds: of detection, then of those that follow
 _HOST = 1.0  # the size of the extended light that may pass for part of a point
 _SETTLED = 0.5  # deviations
 _FREE, _HELD = 4.0, 1e9  # the precision of the size of a new source, and of a point
@@ -50,25 +51,29 @@ def find_sources(
     """The compact sources in the data, if any; or, from `given` positions, just those points."""
     search = _Search(response, readings, given)
     most = 0
-    for _ in range(_SEARCHES):
-        recalibrated = search.begin_round()
+    for done in range(_SEARCHES):
+        recalibrated = search.begin_round(wings=done == 1)
         if given is None and not recalibrated:
             search.add_peaks()
-        search.update()
+        search.update(everything=False)
         search.prune(_PROVISIONAL, final=False)
         search.end_round()
+        if given is None and not (search.significance(final=True) > _PROVISIONAL).any():
+            return None
         if most >= len(search.found) and not recalibrated:
             break
         most = len(search.found)
-    if not (search.significance(final=True) > _SIGNIFICANT).any() and given is None:
-        return None
     # A source that is dropped clutters its neighbours, so strict pruning must not run on.
     for done in range(_SETTLING):
-        changed = search.prune(_SIGNIFICANT if done < _STRICT else _PROVISIONAL, final=True)
-        if not (changed or search.moved) or not len(search.found) or done + 1 == _SETTLING:
+        search.prune(_SIGNIFICANT if done < _STRICT else _PROVISIONAL, final=True)
+        if not len(search.found):
+            return None
+        last = done + 1 == _SETTLING or not search.found["restless"].any()
+        search.begin_round(wings=False)
+        search.update(everything=last)
+        if last:
             break
-        search.begin_round()
-        search.update()
+    search.prune(_PROVISIONAL, final=True)
     return search.catalogue() if len(search.found) else None
 
 
@@ -86,7 +91,6 @@ class _Search:
         self.size_prior = 0.0, _FREE
         #: The measured sizes, and their variances, of sources that were dropped as too large.
         self.oversized = np.empty((0, 2))
-        self.moved = False
         if given is None:
             self.detector = Detector(response, self.local_mean)
             self.found = new_sources(*_saturated_cores(readings.saturated, response))
@@ -98,8 +102,11 @@ class _Search:
     def sources(self) -> Array:
         return self.found["parameters"]
 
-    def begin_round(self) -> bool:
-        """Take the data's weights and level afresh. Says whether the PSF had to change."""
+    def begin_round(self, wings: bool) -> bool:
+        """Take the data's weights and level afresh. Says whether the PSF had to change.
+
+        Its `wings` are looked at if asked, or if they were wrong before.
+        """
         self.light = self.response.light(self.sources)
         self.weights = self.readings.weigh(np.maximum(self.level + self.light, self.least))
         rest = self.readings.values - self.light
@@ -107,14 +114,19 @@ class _Search:
         self.level += self.local_mean(rest - self.level, self.weights)  # Tukey's twicing
         self.signal = self.readings.values - self.level
         points = self.found[~self.found["resolved"] & (self.found["noise"] > 0)]
-        if not self.calibration.update(self.sources, points, rest - self.level, self.weights):
+        calibration, sources, weights = self.calibration, self.sources, self.weights
+        wings = len(sources) and (wings or calibration.wings.shares.any())
+        if not (
+            (wings and calibration.check_wings(sources, rest, weights))
+            or calibration.update(sources, points, rest - self.level, weights)
+        ):
             return False
-        self.response = self.calibration.response
+        self.response, self.found["restless"] = calibration.response, True
         self.light = self.response.light(self.sources)
         return True
 
     def add_peaks(self) -> None:
-        whitened = (self.signal - self.light) * self.weights**0.5
+        whitened = (self.signal - self.light) * self._trusted() ** 0.5
         positions = self.detector.peaks(whitened, self.sources[:, POSITION])
         for core in self.found[self.found["free"]]:  # whose rim is not a ring of sources
             gaps = abs(positions - core["parameters"][POSITION])
@@ -126,16 +138,20 @@ class _Search:
         blended = pairs[(pairs >= known).sum(axis=1) == 1]
         self.found["resolved"][blended] = self.found["free"][blended] = False
 
-    def update(self) -> None:
-        """Fit the sources, and tell points from the rest."""
-        if not len(self.found):
+    def update(self, everything: bool) -> None:
+        """Fit the restless sources, or `everything`, and tell points from the rest."""
+        found, before = self.found, self.sources.copy()
+        # One in doubt may stand clear once the clutter round it has been fitted.
+        found["restless"] |= everything or self.significance(final=True) < _SIGNIFICANT
+        if not found["restless"].any():
             return
-        before = self.sources.copy()
-        self._fit()
+        self._fit(found["restless"], everything)
         if self.given is None and (changed := self._classify()).any():
-            self._fit(changed)
-        deviations = np.linalg.norm(self.found["root"], axis=2)
-        self.moved = bool((abs(self.sources - before) > _SETTLED * deviations)[:, :SIZE].any())
+            self._fit(changed, everything)
+        steps = abs(self.sources - before)[:, :SIZE] ** 2
+        moved = (steps > _SETTLED**2 * np.sum(found["root"][:, :SIZE] ** 2, axis=2)).any(axis=1)
+        found["restless"] = False
+        self._disturb(self.sources[moved])
 
     def end_round(self) -> None:
         if self.given is None:
@@ -145,17 +161,18 @@ class _Search:
     def significance(self, final: bool = False) -> Array:
         """Each flux in deviations, by the stricter measure if it is `final`."""
         flux, noise = self.sources[:, FLUX], self.found["noise"]
-        clutter = np.take(_CLUTTER, self.found["resolved"].astype(int)) if final else 1.0
-        variance = clutter * (self.found["variance"] - noise).clip(0)
+        clutter = (self.found["variance"] - noise).clip(0)
+        growth = np.minimum(1 + clutter / (8 * noise + 1e-300), 3) ** self.found["resolved"]
+        variance = clutter * (_CLUTTER * growth if final else 1)
         # For counts, the likelihood ratio is near the score with a third of the source's own noise.
         variance += np.maximum(noise - 2 / 3 * self.readings.photon * flux, noise / 3)
         variance += (self.calibration.tolerance * self.found["overlap"]) ** 2
         return np.nan_to_num(flux / (variance + 1e-300) ** 0.5)
 
-    def prune(self, threshold: float, final: bool) -> bool:
-        """Says whether any source was dropped. Of a blend, the weakest goes first."""
+    def prune(self, threshold: float, final: bool) -> None:
+        """Drop the sources that are not needed. Of a blend, the weakest goes first."""
         if self.given is not None or not len(self.found):
-            return False
+            return
         found, sources, score = self.found, self.sources, self.significance(final)
         # A new one may be a blend, which the next round's peaks will part.
         large = (sources[:, SIZE] >= LARGEST_SIZE) & ~found["new"]
@@ -172,34 +189,64 @@ class _Search:
         dropped[pairs[(squares < 4) & (size < 4 * self.calibration.tolerance), 1]] = True
         dropped[pairs[dropped[pairs[:, 1]], 0]] = False
         self.found = found[~dropped]
-        return bool(dropped.any())
+        self._disturb(sources[dropped])
 
     def catalogue(self) -> Catalogue:
         response, sources, points = self.response, self.sources.copy(), ~self.found["resolved"]
         light = response.light(sources)
-        residual, weights, tempering = self.signal - light, self.weights, None
+        rest, errors = self.readings.values - light, np.zeros(len(sources))
         bright = points & ((LARGEST_ERROR * sources[:, FLUX]) ** 2 > self.found["noise"])
-        errors = np.zeros(len(sources))
-        errors[bright], misplaced = psf_errors(response, sources[bright], residual, weights)
-        if misplaced is not None:
-            tempering = 1 / (1 + misplaced * weights)
-            weights = weights * tempering
+        errors[bright], core = psf_errors(
+            response, sources[bright], rest - self.level, self.weights
+        )
+        wings = self.calibration.wings.misplaced
+        misplaced = [variance for variance in (core, wings) if variance is not None]
+        tempering = 1 / (1 + sum(misplaced) * self.weights) if misplaced else None
+
         further = np.zeros_like(sources)
-        further[:, FLUX] = sources[:, FLUX] * np.hypot(errors, self.calibration.flux_error)
+        further[:, FLUX] = sources[:, FLUX] * np.hypot(
+            errors, np.hypot(self.calibration.flux_error, self.calibration.wings.flux_error)
+        )
         further[:, POSITION] = errors[:, None] * response.core**0.5 / 2
         deviations = np.linalg.norm(self.found["root"][points, POSITION], axis=2)
         sources[points, POSITION] = judge_positions(sources[points, POSITION], deviations)
+        rows = _with_hosts(self.found, sources, covariance_root(self.found, further))
+        notes = {
+            "psf_corrected": response is not self.calibration.given or wings is not None,
+            "psf_growth": (1 + self.calibration.growth) ** 0.5 - 1,
+            "psf_error": float(errors.max()),
+        }
+        beneath, calming = self._beneath(rest, light, tempering)
+        return Catalogue(response, *rows, light, tempering, beneath, calming, notes)
 
-        lit = light**2 * self.local_mean(weights)
-        calming = 1 - (1 - weights / self.local_mean(weights).clip(1e-30)).clip(0) * lit / (1 + lit)
+    def _beneath(self, rest: Array, light: Array, tempering: Array) -> tuple[Array, Array]:
+        """The `rest` of the data with the sources' noise calmed, and the factor on its variance."""
+        response, weights, level = self.response, self.weights, self.level
+        around = self.local_mean(weights)
+        lit = light**2 * around
+        calming = 1 - (1 - weights / around.clip(1e-30)).clip(0) * lit / (1 + lit)
         spacing = tuple(max(n // 4, 1) for n in response.window)
-        smooth = LocalMean(response.frame, spacing, response.given)(residual, weights)
-        beneath = self.level + smooth + calming**0.5 * (residual - smooth)
-        root = covariance_root(self.found, further)
-        sources, points, root = _with_hosts(self.found, sources, root)
-        return Catalogue(response, sources, points, root, light, tempering, beneath, calming)
+        fine_mean, kept = LocalMean(response.frame, spacing, response.given), 1.0
+        if tempering is not None:
+            weights, calming, kept = weights * tempering, calming * tempering, fine_mean(tempering)
+            level = self.local_mean(rest, weights)
+        smooth = level + kept * fine_mean(rest - level, weights)
+        return smooth + calming**0.5 * (rest - smooth), calming
 
-    def _fit(self, chosen: Array = None) -> None:
+    def _disturb(self, changed: Array) -> None:
+        """Mark the sources whose windows reach these."""
+        if len(changed) and len(self.found):
+            window = 0.7 * np.array(self.response.window)
+            tree = scipy.spatial.KDTree(changed[:, POSITION] / window)
+            distances, _ = tree.query(self.sources[:, POSITION] / window, distance_upper_bound=1)
+            self.found["restless"] |= distances < 1
+
+    def _trusted(self) -> Array:
+        """The weights, less where the PSF's wings are in doubt."""
+        misplaced = self.calibration.wings.misplaced
+        return self.weights if misplaced is None else self.weights / (1 + misplaced * self.weights)
+
+    def _fit(self, chosen: Array, final: bool) -> None:
         found = self.found
         centres, precisions = self.sources.copy(), np.full(self.sources.shape, 1e-30)
         precisions[:, POSITION] = 1 / self.response.core
@@ -208,8 +255,8 @@ class _Search:
         kinds = [found["free"], found["resolved"]]
         centres[:, SIZE] = np.select(kinds, [0, self.size_prior[0]], 0)
         precisions[:, SIZE] = np.select(kinds, [_FREE, self.size_prior[1]], _HELD)
-        images = self.signal, self.weights, self.light
-        measure(self.response, images, found, (centres, precisions), chosen)
+        images = self.signal, self._trusted(), self.light
+        measure(self.response, images, found, (centres, precisions), chosen, final)
 
     def _classify(self) -> Array:
         """Tell points from resolved sources, and say which have changed their kind."""
@@ -218,7 +265,7 @@ class _Search:
         # Texture has peaks of every size, so among it a point must be the surer.
         plain = (found["noise"] / found["variance"])[telling]
         measured = found["size"][telling]
-        measured[:, 1] *= plain + _CLUTTER[0] * (1 - plain)
+        measured[:, 1] *= plain + _CLUTTER * (1 - plain)
         values, variances = np.vstack([measured, self.oversized]).T
         sizes = judge_sizes(values, variances, limit)
         self.size_prior = min(sizes.mean, LARGEST_SIZE), 1 / sizes.variance

@@ -194,7 +194,10 @@ class _Alternation:
     def _update_baseline(self) -> None:
         self.baseline: Baseline | None = None
         if self.plain.precisions[0]:
-            self.scene.relevel(self.wide)  # pinned to each other, the two hardly move by steps
+            # Where the two are pinned to each other, steps hardly move them.
+            pinned = self.plain.precisions[0] * self.weight > 0.1 * self.scene.data.symbol.weight
+            if pinned[self.plain.grid.frame or ...].mean() > 0.1:
+                self.scene.relevel(self.wide)
             smooth = self.pyramid.smooth
             values = smooth(self.weight * self.scene.x, self.wide) / smooth(self.weight, self.wide)
             self.baseline = Baseline(values, self.wide)
