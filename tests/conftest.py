@@ -1,6 +1,10 @@
+from dataclasses import dataclass
+
+import numpy as np
 import pytest
 
 from lensolve._kernels import dispatch
+from lensolve.cli import main
 
 
 @pytest.fixture(params=dispatch.TARGETS)
@@ -23,3 +27,51 @@ def cluster():
         scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
     ) as running:
         yield running
+
+
+@dataclass
+class GivenResult:
+    """A result made of given arrays, so that files and plots are tested apart from any solver."""
+
+    estimate: np.ndarray
+    data: np.ndarray
+    fitted: np.ndarray
+    residuals: np.ndarray
+    axes: tuple
+    std_reads: int = 0
+
+    @property
+    def std(self):
+        self.std_reads += 1
+        return abs(self.estimate) / 10
+
+    def interval(self, level):
+        return self.estimate - 2 * self.std, self.estimate + 2 * self.std
+
+    def record(self):
+        return {"converged": np.True_, "noise": {"sigma": np.float32(2)}, "log_evidence": -np.inf}
+
+
+@pytest.fixture
+def make_result():
+    def make(shape, dtype=np.float32, axes=None, seed=0):
+        arrays = np.random.default_rng(seed).gamma(2, 30, (4, *shape)).astype(dtype)
+        arrays[1].flat[0] = arrays[3].flat[0] = np.nan
+        return GivenResult(*arrays, axes or tuple(range(len(shape))))
+
+    return make
+
+
+@pytest.fixture
+def lensolve(capsys, tmp_path, monkeypatch):
+    """Runs a command in this process, in the test's own folder."""
+    monkeypatch.chdir(tmp_path)
+
+    def call(line, status=0):
+        with pytest.raises(SystemExit) as stop:
+            main(line.split())
+        printed = capsys.readouterr()
+        assert stop.value.code == status, printed.err
+        return printed
+
+    return call
