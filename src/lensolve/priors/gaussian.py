@@ -1,5 +1,6 @@
 """Gaussian priors with any mean and covariance."""
 
+import copy
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Self
@@ -31,6 +32,10 @@ class Gaussian(Prior):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        for name in ("mean", "covariance", "precision_factor"):
+            # A result reads them later. An operator may hold anything, so it is not copied.
+            if not hasattr(given := getattr(self, name), "matvec"):
+                object.__setattr__(self, name, copy.deepcopy(given))
         if self.covariance is not None and self.precision_factor is not None:
             raise ValueError("give Gaussian either covariance or precision_factor, not both")
         if not np.isfinite(self.mean).all():
