@@ -113,6 +113,21 @@ def _scene(record: Record) -> str:
     return ", ".join([f"{scene['boundary']} boundary", *(limits or ["no bounds"]), *maps])
 
 
+def _sources(record: Record) -> str:
+    found = record["sources"]
+    points, resolved = found["points"], found["resolved"]
+    parts = [f"{points or 'no'} point{'s' * (points != 1)}"]
+    if resolved:
+        parts[0] += f", and {resolved} just resolved (kept in the extended light)"
+    if found["psf_corrected"]:
+        growth = found["psf_growth"]
+        width = f", its core {abs(growth):.1%} {'wider' if growth > 0 else 'narrower'}"
+        parts.append("PSF corrected" + width * (abs(growth) >= 5e-4))
+    if found["psf_error"] >= 5e-4:
+        parts.append(f"a PSF error of up to {found['psf_error']:.1%} allowed for")
+    return "; ".join(parts)
+
+
 def _solve(record: Record) -> str:
     solve = record["solve"]
     state = "converged" if solve["converged"] else "NOT converged"
@@ -145,6 +160,7 @@ _LINES = (
     ("noise", "Noise", _noise),
     ("prior", "Prior", _prior),
     ("scene", "Scene", _scene),
+    ("sources", "Sources", _sources),
     ("solve", "Solve", _solve),
     ("fit", "Fit", _fit),
     ("uncertainty", "Error bars", _errors),
