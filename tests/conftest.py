@@ -38,7 +38,12 @@ class GivenResult:
     fitted: np.ndarray
     residuals: np.ndarray
     axes: tuple
+    sources: np.ndarray
     std_reads: int = 0
+
+    @property
+    def extended(self):
+        return self.estimate / 2
 
     @property
     def std(self):
@@ -52,12 +57,41 @@ class GivenResult:
         return {"converged": np.True_, "noise": {"sigma": np.float32(2)}, "log_evidence": -np.inf}
 
 
+def random_sources(count, shape, axes):
+    rng, batch = np.random.default_rng(0), np.delete(shape, axes)
+    columns = {
+        "position": rng.uniform(0, np.take(shape, axes) - 1, (count, len(axes))),
+        "position_std": rng.uniform(0.01, 0.1, (count, len(axes))),
+        "flux": np.sort(rng.uniform(10, 1e4, count))[::-1],
+        "flux_std": rng.uniform(1, 9, count),
+    }
+    if len(batch):
+        frames = rng.integers(batch, size=(count, len(batch)))
+        columns["frame"] = frames if len(batch) > 1 else frames[:, 0]
+    fields = [(name, column.dtype, column.shape[1:]) for name, column in columns.items()]
+    return np.array(list(zip(*columns.values(), strict=True)), fields)
+
+
+@pytest.fixture
+def stars():
+    """Counts of ever fainter stars on a sky of 50, through a Gaussian PSF of deviation 1.5."""
+
+    def make(shape, places):
+        y, x = np.indices(shape)
+        spots = (np.exp(-((y - a) ** 2 + (x - b) ** 2) / 4.5) for a, b in places)
+        mean = 50 + sum(3000 / 2**i * spot for i, spot in enumerate(spots))
+        return np.random.default_rng(0).poisson(mean).astype(np.float32)
+
+    return make
+
+
 @pytest.fixture
 def make_result():
-    def make(shape, dtype=np.float32, axes=None, seed=0):
+    def make(shape, dtype=np.float32, axes=None, seed=0, sources=0):
         arrays = np.random.default_rng(seed).gamma(2, 30, (4, *shape)).astype(dtype)
         arrays[1].flat[0] = arrays[3].flat[0] = np.nan
-        return GivenResult(*arrays, axes or tuple(range(len(shape))))
+        axes = axes or tuple(range(len(shape)))
+        return GivenResult(*arrays, axes, random_sources(sources, shape, axes))
 
     return make
 

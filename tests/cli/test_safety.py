@@ -28,7 +28,7 @@ def contents():
     ("line", "cause"),
     [
         ("a.npy a.std.npy -o out/", "both be written to out/a.std.npy"),
-        ("a.npy a.png -o out/", "both be written to out/a.json"),
+        ("a.npy a.png -o out/", "both be written to out/a.sources.csv"),
         ("a.npy in/A.npy -o out/", "both be written"),
         ("a.png a.report.png -o out/ --format png --report", "written to out/a.report.png"),
         ("a.std.npy -o a.npy", "a.std.npy is an input"),

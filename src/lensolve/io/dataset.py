@@ -28,6 +28,14 @@ class Axis:
     name: str = ""
     positions: Array | None = None
 
+    def at(self, index: Array) -> Array:
+        """The coordinates at these indices, which need not be whole."""
+        step = self.step or 1
+        if self.positions is None:
+            return index * step
+        nearest = np.rint(index).astype(int).clip(0, len(self.positions) - 1)
+        return self.positions[nearest] + (index - nearest) * step
+
 
 @dataclass(frozen=True)
 class Channel:
@@ -52,6 +60,8 @@ class Dataset:
     unit: str = ""
     #: For a picture, the bits in a sample.
     depth: int | None = None
+    #: Where `values` are the colours of a palette, the indices into it.
+    indices: Array | None = None
     #: For FITS, the header, and the extensions that its coordinates refer to.
     header: Any = None
     extensions: tuple[Any, ...] = ()
@@ -90,6 +100,10 @@ class Restoration(Protocol):
     @property
     def estimate(self) -> Array: ...
     @property
+    def extended(self) -> Array: ...
+    @property
+    def sources(self) -> Array: ...
+    @property
     def std(self) -> Array: ...
     @property
     def data(self) -> Array: ...
@@ -100,6 +114,7 @@ class Restoration(Protocol):
     @property
     def axes(self) -> tuple[int, ...] | None: ...
     def interval(self, level: float) -> tuple[Array, Array]: ...
+    def sums(self, labels: Array) -> Array: ...
     def record(self) -> dict[str, Any]: ...
 
 

@@ -80,6 +80,24 @@ def match_map(image: Dataset, data: Dataset, axes: tuple[int, ...]) -> Array:
     )
 
 
+def match_labels(image: Dataset, data: Dataset, axes: tuple[int, ...]) -> Array:
+    """The same for a label image, as integers. Missing samples are background."""
+    if image.indices is not None:
+        image = replace(image, values=image.indices, axes=image.axes[:-1])
+    image = _simplify(image, image.values.ndim)
+    if image.labels.endswith("S"):
+        raise ValueError(f"{image.path}: the labels are in colour; save them as grey or indexed")
+    values = np.where(np.isnan(image.values), 0, image.values)
+    if (wrong := (values < 0) | (values >= 2**63) | (values != np.round(values))).any():
+        raise ValueError(
+            f"{image.path}: labels are whole numbers, with 0 for the background, but one is "
+            f"{values[wrong][0]:g}; if they were resampled, do so by the nearest neighbour"
+        )
+    if not values.any():
+        raise ValueError(f"{image.path}: every label is 0, the background; number regions from 1")
+    return match_map(replace(image, values=values.astype(np.int64)), data, axes)
+
+
 def _simplify(image: Dataset, ndim: int) -> Dataset:
     """Drop a colour axis that is grey, and axes of length one while more than `ndim` are left."""
     values, axes = image.values, list(image.axes)

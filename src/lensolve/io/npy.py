@@ -1,4 +1,4 @@
-"""NumPy's .npy files: the estimate in NAME.npy and its errors in NAME.std.npy."""
+"""NumPy's .npy files: the estimate in NAME.npy, its errors in NAME.std.npy, and so on."""
 
 from pathlib import Path
 
@@ -17,7 +17,7 @@ def read(path: Path, part: str | None) -> Dataset:
 
 
 def companions(path: Path) -> list[Path]:
-    return [layer_files(path)["std"]]
+    return list(layer_files(path).values())[1:]
 
 
 def write(path: Path, layers: dict[str, Array], layout: Dataset) -> None:

@@ -24,7 +24,7 @@ def beside(path: Path, tag: str = "", suffix: str | None = None) -> Path:
 
 def layer_files(path: Path) -> dict[str, Path]:
     """Where the layers go in a format that holds one array to a file."""
-    return {"estimate": path, "std": beside(path, ".std")}
+    return {"estimate": path, **{name: beside(path, f".{name}") for name in ("std", "extended")}}
 
 
 def partial_folder(path: Path) -> Path:

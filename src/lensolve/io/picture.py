@@ -24,7 +24,9 @@ def read(path: Path, part: str | None) -> Dataset:
         values = np.array(picture.convert(mode) if mode else picture)
         # Without a palette or an alpha channel, a PNG may name one value as transparent.
         clear_value = None if mode else picture.info.get("transparency")
-        values = _upright(values, picture.getexif().get(ExifTags.Base.Orientation, 1))
+        orientation = picture.getexif().get(ExifTags.Base.Orientation, 1)
+        values = _upright(values, orientation)
+        indices = _upright(np.array(picture), orientation) if picture.mode == "P" else None
     depth = 8 * values.itemsize
     values, clear = np.atleast_3d(values), np.False_
     if values.shape[-1] in (2, 4):
@@ -35,7 +37,7 @@ def read(path: Path, part: str | None) -> Dataset:
         values = np.where(clear, np.float32("nan"), values)
     if values.shape[-1] == 1:
         values = values[..., 0]
-    return Dataset.plain(values, "YXS"[: values.ndim], depth=depth)
+    return Dataset.plain(values, "YXS"[: values.ndim], depth=depth, indices=indices)
 
 
 def title_of(path: Path) -> str | None:

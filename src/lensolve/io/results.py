@@ -1,4 +1,4 @@
-"""Stored results: the arrays in any format, and a versioned record in NAME.json."""
+"""Stored results: arrays in any format, with tables and a versioned record beside them."""
 
 import json
 import math
@@ -11,8 +11,10 @@ import numpy as np
 
 from .. import __version__
 from .._typing import Array
+from .columns import write_columns
 from .dataset import Dataset, Restoration, blurred_axes, layout_of
 from .formats import check_layout, namesakes, output_format
+from .measurements import read_sources, region_columns, source_columns
 from .paths import beside, split_name
 from .staging import check_writable, staged
 
@@ -30,6 +32,8 @@ class StoredResult:
     data: Array | None = None
     fitted: Array | None = None
     residuals: Array | None = None
+    extended: Array | None = None
+    sources: Array | None = None
 
 
 def record_path(path: Path) -> Path:
@@ -52,9 +56,15 @@ def _suffix_served(record: Path) -> str | None:
         return None
 
 
+def table_path(path: Path, kind: str) -> Path:
+    """NAME.sources.csv or NAME.regions.csv, named after the record so that namesakes differ."""
+    return record_path(path).with_suffix(f".{kind}.csv")
+
+
 def output_files(path: Path) -> list[Path]:
     """Every file that saving to `path` may write, the record last."""
-    return [path, *output_format(path).companions(path), record_path(path)]
+    tables = (table_path(path, kind) for kind in ("sources", "regions"))
+    return [path, *output_format(path).companions(path), *tables, record_path(path)]
 
 
 def to_json(record: Any) -> str:
@@ -72,16 +82,29 @@ def _plain(value: Any) -> Any:
     return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
-def stored_record(
-    path: Path, layout: Dataset, axes: tuple[int, ...], with_std: bool, record: dict[str, Any]
-) -> bytes:
-    """The contents of NAME.json, for an estimate laid out so and blurred along `axes`."""
+def write_tables_and_record(
+    folder: Path,
+    files: list[Path],
+    result: Restoration,
+    layout: Dataset,
+    axes: tuple[int, ...],
+    with_std: bool,
+    regions: Array | None,
+    record: dict[str, Any],
+) -> None:
+    """Draft the last three of the `output_files` in `folder`, for an estimate laid out so."""
+    sources_file, regions_file, record_file = (folder / file.name for file in files[-3:])
+    if len(sources := result.sources):
+        write_columns(sources_file, source_columns(sources, layout, axes))
+    if regions is not None:
+        write_columns(regions_file, region_columns(result, regions, layout, axes))
     header = {
         "format_version": FORMAT_VERSION,
         "lensolve_version": __version__,
         "stored": {
-            "suffix": split_name(path)[1],
+            "suffix": split_name(files[0])[1],
             "with_std": with_std,
+            "sources": sources["position"].shape if len(sources) else None,
             "shape": layout.values.shape,
             "dtype": layout.values.dtype.name,
             "labels": layout.labels,
@@ -91,7 +114,7 @@ def stored_record(
             "channels": [asdict(channel) for channel in layout.channels],
         },
     }
-    return to_json(header | record | header).encode()
+    record_file.write_bytes(to_json(header | record | header).encode())
 
 
 def save_result(
@@ -101,10 +124,12 @@ def save_result(
     overwrite: bool = False,
     with_std: bool = True,
     notes: dict[str, Any] | None = None,
+    regions: Array | None = None,
 ) -> list[Path]:
     """Write `result` in the format of the suffix, on the coordinates of `source`.
 
-    `notes` are added to the record. Returns the files that hold the result.
+    `notes` are added to the record. `regions` are integer labels that broadcast to the estimate's
+    shape, whose sums are tabulated. Returns the files that hold the result.
     """
     path = Path(path)
     layout = layout_of(result, source)
@@ -119,11 +144,12 @@ def save_result(
         layers |= {
             name: np.asarray(getattr(result, name)) for name in ("data", "fitted", "residuals")
         }
-    facts = result.record() | (notes or {})
-    record = stored_record(path, layout, blurred_axes(result), with_std, facts)
+    if len(result.sources):
+        layers["extended"] = np.asarray(result.extended)
+    axes, record = blurred_axes(result), result.record() | (notes or {})
     with staged(files, overwrite) as scratch:
         output_format(path).write(scratch / path.name, layers, layout)
-        (scratch / files[-1].name).write_bytes(record)
+        write_tables_and_record(scratch, files, result, layout, axes, with_std, regions, record)
     return [file for file in files if file.exists()]
 
 
@@ -148,9 +174,17 @@ def load_result(path: str | PathLike[str]) -> StoredResult:
     owner = beside(path, suffix=stored.get("suffix"))
     if owner.exists() and not owner.samefile(path):
         raise FileNotFoundError(f"{path} has no record; {file} is that of {owner}")
+    # A file beside it may be a later result, with the name of a layer that was not written.
+    is_own = {"std": stored.get("with_std", True), "extended": stored.get("sources")}
     layers = {
         name: np.asarray(values, dtype=stored["dtype"]).reshape(stored["shape"])
         for name, values in output_format(path).read_layers(path, stored["labels"]).items()
-        if name != "std" or stored.get("with_std", True)
+        if is_own.get(name, True)
     }
+    blurred, found = len(stored["blurred_axes"]), stored.get("sources")
+    batch = len(stored["shape"]) - blurred
+    if not found:
+        layers |= {"extended": layers["estimate"], "sources": read_sources(None, batch, blurred)}
+    elif (table := table_path(path, "sources")).exists():
+        layers["sources"] = read_sources(table, batch, found[1])
     return StoredResult(record, **layers)

@@ -1,6 +1,5 @@
 """Text columns: which is the axis, which the signal and which its deviation."""
 
-import csv
 import re
 from pathlib import Path
 
@@ -8,6 +7,7 @@ import chardet
 import numpy as np
 
 from .._typing import Array
+from .columns import read_columns, write_columns
 from .dataset import Axis, Dataset
 from .table import Table, parse
 
@@ -22,7 +22,7 @@ _CHOOSE = "choose with --columns X,Y or X,Y,SIGMA, or as in FILE[1,2]"
 
 
 def read(path: Path, part: str | None) -> Dataset:
-    table = parse(_decoded(path))
+    table = read_table(path)
     if part == "all" or (part is None and len(table.lines) == 1 and not table.names):
         image = np.column_stack(list(table.columns.values()))
         return Dataset.plain(image[0] if len(image) == 1 else image)
@@ -35,15 +35,17 @@ def read(path: Path, part: str | None) -> Dataset:
     )
 
 
-def _decoded(path: Path) -> str:
+def read_table(path: Path) -> Table:
     content = path.read_bytes()
+    if not content:
+        raise ValueError("the file is empty")
     found = chardet.detect(content, max_bytes=len(content), include_encodings=_ENCODINGS)
     if found["encoding"] is None:
         raise ValueError(
             "a file with this suffix is read as text columns, but this is not text; the other "
             "formats are FITS, TIFF, PNG, JPEG, BMP, .npy and .zarr"
         )
-    return path.read_text(found["encoding"], errors="replace")
+    return parse(path.read_text(found["encoding"], errors="replace"))
 
 
 def _listing(table: Table) -> str:
@@ -156,10 +158,6 @@ def _last_digit(positions: Array) -> float:
     return 0.0
 
 
-def _delimiter(path: Path) -> str:
-    return "," if path.suffix.lower() == ".csv" else "\t"
-
-
 def companions(path: Path) -> list[Path]:
     return []
 
@@ -167,24 +165,16 @@ def companions(path: Path) -> list[Path]:
 def write(path: Path, layers: dict[str, Array], layout: Dataset) -> None:
     """One row for each sample: its position on each axis, then the layers."""
     shape = layout.values.shape
-    names, columns = [], []
+    columns = []
     for i, (axis, index) in enumerate(zip(layout.axes, np.indices(shape), strict=True)):
         name = axis.name or ("index" if len(shape) == 1 else f"index{i}")
-        # A spreadsheet would run a heading that starts like a formula.
-        names.append("'" + name if name.startswith(("=", "+", "-", "@")) else name)
         positions = index if axis.positions is None else axis.positions[index]
         is_whole = (positions % 1 == 0).all() and abs(positions).max() < 2**53
-        columns.append((positions.astype(np.int64) if is_whole else positions).astype(str))
-    columns += [values.astype(str) for values in layers.values()]
-    with path.open("w", encoding="utf-8", newline="") as file:
-        writer = csv.writer(file, delimiter=_delimiter(path), lineterminator="\n")
-        writer.writerow([*names, *layers])
-        writer.writerows(zip(*(column.ravel().tolist() for column in columns), strict=True))
+        columns.append((name, positions.astype(np.int64) if is_whole else positions))
+    write_columns(path, [*columns, *layers.items()])
 
 
 def read_layers(path: Path, labels: str) -> dict[str, Array]:
-    with path.open(encoding="utf-8", newline="") as file:
-        names = next(csv.reader(file, delimiter=_delimiter(path)))
-        columns = np.loadtxt(file, delimiter=_delimiter(path), ndmin=2).T
+    names, columns = read_columns(path)
     first = len(names) - 1 - names[::-1].index("estimate")  # an axis may have any name
     return dict(zip(names[first:], columns[first:], strict=True))

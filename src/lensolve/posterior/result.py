@@ -60,7 +60,8 @@ class Result:
         """
         found = self.solved.sources() or [(source_table(0, len(self.axes or ())), np.empty(0, int))]
         table, frames = map(np.concatenate, zip(*found, strict=True))
-        if batch := self.status.shape:
+        # Not from `status`, which would solve the tiles of a lazy result again.
+        if batch := self.axes and tuple(np.delete(self.solved.shape, self.axes)):
             index = np.transpose(np.unravel_index(frames, batch)) if batch[1:] else frames
             columns = {name: table[name] for name in table.dtype.names or ()} | {"frame": index}
             table = np.empty(len(table), [(k, v.dtype, v.shape[1:]) for k, v in columns.items()])
@@ -247,14 +248,14 @@ class Result:
         return summarise(self.record())
 
     def plot(self) -> "Figure":
-        """One page: data, estimate, uncertainty and residuals. If lazy, of the first tile."""
+        """One page: data, estimate, sources, errors and residuals. If lazy, of the first tile."""
         from ..plots import report  # Matplotlib is slow to load
 
         shown = self.solved.preview()
         return report(self if shown is self.solved else Result(shown))
 
     def save(self, path: str | PathLike[str], overwrite: bool = False) -> list[Path]:
-        """Write the estimate, its errors and `record`.
+        """Write the estimate, its errors and `record`; and any `sources`, with `extended`.
 
         Parameters
         ----------

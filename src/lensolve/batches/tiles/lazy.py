@@ -13,6 +13,7 @@ import dask.array as da
 import numpy as np
 from dask.base import get_scheduler, tokenize
 from dask.highlevelgraph import HighLevelGraph
+from numpy.lib.recfunctions import structured_to_unstructured, unstructured_to_structured
 
 from ..._typing import Array
 from ..._warnings import warn
@@ -23,7 +24,8 @@ from ...operators.boundaries import along
 from ...posterior import Result
 from ...posterior.solved import Outcomes, Solved
 from ...solvers import ConvergenceWarning
-from ..assembled import layers
+from ...sources import source_table
+from ..assembled import call, layers
 from ..memory import budget, fits_whole
 from ..threads import counted, one_blas_thread
 from .tiled import Tile, Tiled, solve_tile
@@ -40,6 +42,7 @@ class Lazy(Tiled):
         room = min(budget(request) / 4, _MOST_KEPT if request.memory is None else np.inf)
         super().__init__(tiling, tiling.retained() < room)
         self._solve_in_memory, self._cache = solve_in_memory, _Cache(self.parts[0].keep)
+        self._stored_sources: list[tuple[Array, Array]] | None = None
         windows = {name: self._windows(array) for name, array in request.arrays().items()}
         self._requests = [
             dask.delayed(_filled)(
@@ -66,6 +69,9 @@ class Lazy(Tiled):
         """Built anew each time, so that it uses the tiles that have been solved since."""
         return self._gather(partial(layers, names=(name,)), 1)[0]
 
+    def sources(self) -> list[tuple[Array, Array]]:
+        return super().sources() if self._stored_sources is None else self._stored_sources
+
     def preview(self) -> Solved:
         return self._solved(self.parts[0]).compute()
 
@@ -86,9 +92,10 @@ class Lazy(Tiled):
         source: Any = None,
         with_std: bool = True,
         notes: Any = None,
+        regions: Array | None = None,
     ) -> tuple[list[Path], dict[str, Any]]:
         """Save to Zarr, and return the files with the record, which costs no further solve."""
-        names, axes = ("estimate", "std")[: 1 + with_std], self.request.axes
+        names, axes = ("estimate", "extended", "std")[: 2 + with_std], self.request.axes
         like = da.empty(self.shape, chunks=-1, dtype=self.request.dtype)
         layout = with_labels(replace(source or Dataset.plain(like), values=like), axes)
         store = TileStore(path, names, layout, tuple(self.tiling.core), overwrite)
@@ -101,7 +108,13 @@ class Lazy(Tiled):
         accounts = _compute(tasks, self.request)
         first = [record for account in accounts for record in account["first"]]
         record = self._combined([account["outcomes"] for account in accounts], first)
-        return store.publish(layout, axes, record | (notes or {})), record
+        dtype = source_table(0, len(axes)).dtype
+        self._stored_sources = [
+            tile.locate(unstructured_to_structured(np.array(rows, float), dtype), np.array(frames))
+            for tile, account in zip(self.parts, accounts, strict=True)
+            for rows, frames in account["sources"]
+        ]
+        return store.publish(Result(self), layout, axes, regions, record | (notes or {})), record
 
     def _windows(self, array: Array) -> list[Any]:
         """Each tile's window on an array, as a task if the array is lazy."""
@@ -205,7 +218,9 @@ def _store_tile(place: _Opaque, request: Request) -> dict[str, Any]:
         solved = cache.solve(number, request)
         arrays = _answer(solved, _Opaque((layers, inside, store.names)))
         first = solved.first_records() if number == 0 else []
-        account = {"outcomes": solved.outcomes.record(), "first": first}
+        found = _answer(solved, _Opaque((call, inside, "sources")))
+        sources = [(structured_to_unstructured(t), frames) for t, frames in found if len(t)]
+        account = {"outcomes": solved.outcomes.record(), "first": first, "sources": sources}
         store.write(number, identity, core, arrays, account)
     return account
 

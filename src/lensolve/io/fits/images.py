@@ -155,5 +155,7 @@ def _ascii(text: str) -> str:
 
 def read_layers(path: Path, labels: str) -> dict[str, Array]:
     with fits.open(path, memmap=False) as hdus:
-        names = [name for name in ("std", "data", "fitted", "residuals") if name in hdus]
+        names = [
+            name for name in ("std", "data", "fitted", "residuals", "extended") if name in hdus
+        ]
         return {"estimate": hdus[0].data} | {name: hdus[name].data for name in names}

@@ -42,8 +42,10 @@ def read(path: Path, part: str | None) -> Dataset:
             raise ValueError(_CUT_SHORT)
         describe = ome.describe if file.is_ome else _describe_lsm if file.is_lsm else _describe
         steps, channels = describe(file, series)
-        values, labels = measurements(values, labels, series)
-    return Dataset(values, tuple(_axis(label, steps) for label in labels)).with_channels(channels)
+        measured, labels = measurements(values, labels, series)
+    axes = tuple(_axis(label, steps) for label in labels)
+    indices = values if measured.ndim > values.ndim else None
+    return Dataset(measured, axes, indices=indices).with_channels(channels)
 
 
 def _interleaved_sizes(file: Any) -> dict[str, int]:

@@ -15,7 +15,7 @@ from . import ome
 
 
 def companions(path: Path) -> list[Path]:
-    return [layer_files(path)["std"]]
+    return list(layer_files(path).values())[1:]
 
 
 def write(path: Path, layers: dict[str, Array], layout: Dataset) -> None:

@@ -57,7 +57,7 @@ def check_layout(path: Path, layout: Dataset) -> None:
 
 
 def companions(path: Path) -> list[Path]:
-    return [layer_files(path)["std"]]
+    return list(layer_files(path).values())[1:]
 
 
 class Layer:

@@ -6,10 +6,10 @@ import shutil
 from pathlib import Path
 from typing import Any
 
-from ..._typing import Shape
-from ..dataset import Dataset
+from ..._typing import Array, Shape
+from ..dataset import Dataset, Restoration
 from ..paths import layer_files, partial_folder
-from ..results import output_files, stored_record, to_json
+from ..results import output_files, to_json, write_tables_and_record
 from ..staging import check_writable, move_into_place
 from .arrays import Layer, check_layout
 
@@ -53,11 +53,19 @@ class TileStore:
         draft.write_text(to_json({"identity": identity, "account": account}))
         os.replace(draft, receipt)
 
-    def publish(self, layout: Dataset, axes: tuple[int, ...], record: Any) -> list[Path]:
-        for layer in self.layers:
-            layer.describe(layout)
-        stored = stored_record(self.files[0], layout, axes, "std" in self.names, record)
-        (self.folder / self.files[-1].name).write_bytes(stored)
+    def publish(
+        self, result: Restoration, layout: Dataset, axes: Shape, regions: Array | None, record: Any
+    ) -> list[Path]:
+        for stale in self.folder.glob("*.csv"):  # of an attempt that had other options
+            stale.unlink()
+        write_tables_and_record(
+            self.folder, self.files, result, layout, axes, "std" in self.names, regions, record
+        )
+        for name, layer in zip(self.names, self.layers, strict=True):
+            if name == "extended" and not len(result.sources):  # it is the estimate again
+                shutil.rmtree(layer.path)
+            else:
+                layer.describe(layout)
         move_into_place(self.folder, self.files, self.overwrite)
         shutil.rmtree(self.folder)
         return [file for file in self.files if file.exists()]
