@@ -58,6 +58,11 @@ Examples:
 @click.option("--format", "suffix", metavar="SUFFIX", help="In a folder. Default: like each input.")
 @click.option("--std/--no-std", default=True, help="Compute the error map (default), or skip it.")
 @click.option(
+    "--regions",
+    metavar="LABELS",
+    help="Sum the estimate over each region of this label image, in NAME.regions.csv.",
+)
+@click.option(
     "--report",
     is_flag=False,
     flag_value="",
@@ -80,6 +85,8 @@ def run(
     **settings: Any,
 ) -> int:
     """Restore each DATA file, and write the result with its errors.
+
+    Any point sources are listed in NAME.sources.csv, and the scene without them is written too.
 
     To resume a run into a folder or a .zarr store that was cut short, give the same command again.
     """

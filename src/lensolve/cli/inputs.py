@@ -11,7 +11,7 @@ from ..io.paths import is_store
 from .options import NOISE_PARAMETERS
 
 #: Options that may name a file.
-FILE_OPTIONS = ("psf", "mask", "background", "exposure", *NOISE_PARAMETERS)
+FILE_OPTIONS = ("psf", "mask", "background", "exposure", "sources", "regions", *NOISE_PARAMETERS)
 
 
 def split_part(spec: str) -> tuple[Path, str | None]:

@@ -1,6 +1,7 @@
 """From file names and options to the arguments of `deconvolve`."""
 
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ import lensolve as ls
 from .. import io
 from .._typing import Array
 from ..io.formats import format_name
+from ..io.matching import match_labels
 from .data import read_data
 from .inputs import split_part
 from .options import NOISE_LAWS, NOISE_PARAMETERS, PRIORS, PSF_SHAPES
@@ -36,6 +38,8 @@ class Job:
     axes: tuple[int, ...]
     psf: Array
     keywords: dict[str, Any]
+    #: The labels of the regions to sum, in the data's shape.
+    regions: Array | None
 
     def describe(self) -> str:
         data = self.data
@@ -58,6 +62,8 @@ class Job:
 
 
 def load_job(spec: str, settings: dict[str, Any]) -> Job:
+    if settings["no_sources"] and settings["sources"] is not None:
+        raise ValueError("give either --sources or --no-sources, not both")
     data = read_data(spec, settings)
     axes = _axes(settings["axes"], data)
     psf = _psf(settings["psf"], data, axes, check_steps=not settings["ignore_steps"])
@@ -79,7 +85,16 @@ def load_job(spec: str, settings: dict[str, Any]) -> Job:
         name, arguments = settings["prior"]
         keywords["prior"] = getattr(ls.priors, PRIORS[name])(*arguments)
     keywords |= _noise(settings, data, axes, keywords.get("mask", False))
-    return Job(data, axes, psf, keywords)
+    if settings["no_sources"]:
+        keywords["sources"] = False
+    elif settings["sources"] is not None:
+        from ..io.positions import read_positions  # the reader of text is slow to load
+
+        keywords["sources"] = read_positions(Path(settings["sources"]), data, axes)
+    regions = settings.get("regions")
+    if regions is not None:
+        regions = match_labels(_read_beside(regions, len(axes)), data, axes)
+    return Job(data, axes, psf, keywords, regions)
 
 
 def _axes(given: str | tuple[int, ...] | None, data: io.Dataset) -> tuple[int, ...]:

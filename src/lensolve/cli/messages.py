@@ -16,6 +16,7 @@ _KEYWORD = re.compile(
 _LAW = re.compile(r"\b(PoissonGaussian|HighCount|LogNormal)(?= )")
 _PHRASES = {
     "overwrite=True": "--overwrite",
+    "sources=False": "--no-sources",
     "origin may be": "--origin may be",
     " in axes": " in --axes",
     "with memory=": "with --memory",

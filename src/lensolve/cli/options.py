@@ -132,6 +132,12 @@ _PROBLEM = (
         callback=_parser(_PRIOR_NAMES, _prior),
         help=f"{_PRIOR_NAMES}. Default: chosen from the data.",
     ),
+    click.option(
+        "--sources",
+        metavar="FILE",
+        help="Starting positions of point sources: array indices, or a NAME.sources.csv.",
+    ),
+    click.option("--no-sources", is_flag=True, default=None, help="Look for no point sources."),
     click.option("--sharpness", type=float, help="Above 0 is sharper, below 0 smoother."),
     click.option(
         "--bounds",

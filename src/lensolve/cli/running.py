@@ -15,8 +15,9 @@ from .messages import REFUSALS
 from .reports import save_report
 from .task import Outcome, Task, status_of
 
-#: Beside the error map: the data, the estimate, the fitted values and the residuals.
-_ARRAYS_HELD = 4
+#: Beside the error map: the data, the estimate, its extended light, the fit and the residuals.
+_ARRAYS_HELD = 5
+_BYTES_TO_SUM = 48  # for each sample, while regions are numbered
 
 
 def restore(task: Task) -> Outcome:
@@ -45,6 +46,8 @@ def _check_output(task: Task, job: Job) -> None:
     check_layout(task.output, with_labels(job.data, job.axes))
     if task.goes_by_tiles and task.report:
         raise ValueError("--report needs the whole result in memory; leave it out for Zarr")
+    if job.regions is not None:
+        check_room(job.regions.size * _BYTES_TO_SUM, "--regions", "Leave it out, or crop the data")
     if task.is_store and not task.goes_by_tiles:
         values = job.data.values
         size = values.size * np.promote_types(values.dtype, np.float32).itemsize
@@ -59,13 +62,14 @@ def _save(task: Task, job: Job, result: Any) -> tuple[list[Path], dict[str, Any]
     """Write the result, and return its files, its record and its summary."""
     from ..posterior.summary import summarise
 
-    with_std, notes = task.settings["std"], task.notes | job.notes()
+    with_std = task.settings["std"]
+    contents = with_std, task.notes | job.notes(), job.regions
     if task.goes_by_tiles:
-        files, record = result.solved.store(task.output, task.overwrite, job.data, with_std, notes)
+        files, record = result.solved.store(task.output, task.overwrite, job.data, *contents)
         return files, record, summarise(record)
     if task.is_store:
         result = result.solved.computed()
-    files = io.save_result(result, task.output, job.data, task.overwrite, with_std, notes)
+    files = io.save_result(result, task.output, job.data, task.overwrite, *contents)
     if task.report:
         save_report(result, task.report, job.data, task.overwrite, with_std)
         files.append(task.report)

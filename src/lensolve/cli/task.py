@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from ..io.formats import format_name
-from ..io.results import output_files, record_path, to_json
+from ..io.results import output_files, record_path, table_path, to_json
 from ..io.staging import check_writable, discard_drafts, drafts_folder
 from .inputs import FILE_OPTIONS, split_part
 
@@ -67,7 +67,7 @@ class Task:
         """The outcome, if an earlier attempt got this far. A record is written after its arrays."""
         if not self.resumes or self.overwrite:
             return None
-        files = [self.output, *filter(None, [self.report]), record_path(self.output)]
+        files = [self.output, *self._extras(), record_path(self.output)]
         record = self._own_record(files[-1]) if all(map(Path.exists, files)) else None
         return record and Outcome(self.data, status_of(record), "", tuple(map(str, files)), record)
 
@@ -76,6 +76,11 @@ class Task:
         if record_path(self.output).exists() or not self._was_cut_short():
             for path in filter(None, [self.output, self.report]):
                 discard_drafts(path)
+
+    def _extras(self) -> list[Path]:
+        """The files that its options ask for, without which it is not done."""
+        regions = self.settings["regions"] and table_path(self.output, "regions")
+        return list(filter(None, [regions, self.report]))
 
     def _own_record(self, path: Path) -> Any:
         """The record at `path` if it comes of this command on these files, else None."""
@@ -91,7 +96,7 @@ class Task:
         if not (self.resumes and self.output.exists()):
             return False
         if (record := record_path(self.output)).exists():
-            return bool(self.report and not self.report.exists() and self._own_record(record))
+            return not all(map(Path.exists, self._extras())) and bool(self._own_record(record))
         return any(map(self._own_record, drafts_folder(self.output).glob("*/*.json")))
 
     def portable(self) -> "Task":
