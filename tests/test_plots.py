@@ -57,3 +57,27 @@ def test_rectangular_problem(make_result):
     result = make_result((12,))
     result.estimate = result.estimate[:5]
     assert [len(panel.lines[0].get_xdata()) for panel in report(result).axes] == [12, 5, 12]
+
+
+def test_each_frame_rings_its_own_sources_beside_the_extended_light(make_result):
+    result = make_result((2, 6, 7), axes=(1, 2), sources=8)
+    figure = report(result, with_std=False)
+    assert_array_equal(images(figure)[2::4], result.extended)
+    for frame, panel in enumerate(figure.axes[1::4]):
+        own = result.sources["position"][result.sources["frame"] == frame]
+        assert_array_equal(panel.lines[0].get_xydata(), own[:, ::-1])
+
+
+def test_a_slice_rings_the_sources_near_it(make_result):
+    result = make_result((9, 9, 9), sources=2)
+    result.estimate[1, 2, 3] = 1e4
+    result.sources["position"] = (1.2, 2, 3), (7, 2.5, 8)
+    rings = [panel.lines[0].get_xydata().tolist() for panel in report(result).axes[1::5]]
+    assert rings == [[[3, 2]], [[3, 1.2], [8, 7]], [[2, 1.2]]]
+
+
+def test_a_crowded_curve_marks_its_brightest_sources_and_says_so(make_result):
+    result = make_result((20,), sources=250)
+    marks = report(result, Dataset(result.data, (Axis("X", 0.5),))).axes[1].lines[1]
+    assert marks.get_xdata() == pytest.approx(result.sources["position"][:200, 0] / 2)
+    assert marks.get_label() == "brightest 200 of 250 sources"

@@ -1,4 +1,4 @@
-"""One page that shows a result: data, estimate, uncertainty and residuals."""
+"""One page that shows a result: data, estimate, sources, uncertainty and residuals."""
 
 import sys
 from dataclasses import dataclass
@@ -15,7 +15,10 @@ from ._typing import Array
 from .io.dataset import Axis, Dataset, Restoration, blurred_axes, layout_of
 
 _MOST_FRAMES = {1: 4, 2: 5, 3: 1}
-_COLOURS = {"data": "magma", "estimate": "magma", "std": "cividis", "residuals": "RdBu_r"}
+_COLOURS = dict.fromkeys(("data", "estimate", "extended"), "magma")
+_COLOURS |= {"std": "cividis", "residuals": "RdBu_r"}
+_MOST_MARKED = 200
+_NEAR_SLICE = 1.5  # samples
 _MASKED = "#5fa8a0"
 
 
@@ -27,7 +30,10 @@ def report(result: Restoration, source: Dataset | None = None, with_std: bool = 
     layout = layout_of(result, source)
     layers = {"estimate": layout.values}
     layers |= {name: np.asarray(getattr(result, name)) for name in ("data", "fitted", "residuals")}
+    if len(sources := result.sources):
+        layers["extended"] = np.asarray(result.extended)
     axes = sorted(blurred_axes(result))[-3:]
+    has_marks = len(sources) and sources["position"].shape[1] == len(axes)  # not if given flat
     is_grid = layers["data"].shape == layout.values.shape
     if with_std and is_grid and len(axes) > 1:
         layers["std"] = np.asarray(result.std)
@@ -38,7 +44,7 @@ def report(result: Restoration, source: Dataset | None = None, with_std: bool = 
     if not is_grid:  # a general forward map: the data and the unknowns share no axes
         figure = _figure(10, 7)
         flat = {name: values.ravel() for name, values in layers.items()}
-        _curves(figure.subplots(3, height_ratios=(3, 3, 1.3)), flat, Axis(), layout.unit)
+        _curves(_curve_panels(figure, flat, 1, False)[0], flat, Axis(), layout.unit)
         return figure
 
     batch = [size for i, size in enumerate(layout.values.shape) if i not in axes]
@@ -48,6 +54,7 @@ def report(result: Restoration, source: Dataset | None = None, with_std: bool = 
         f"frame {', '.join(map(str, index))}" if batch else "": {
             name: np.moveaxis(values, axes, last)[index] for name, values in layers.items()
         }
+        | ({"sources": _positions_in(index, sources)} if has_marks else {})
         for index in indices
     }
     if len(indices) < np.prod(batch):
@@ -60,6 +67,18 @@ def report(result: Restoration, source: Dataset | None = None, with_std: bool = 
     if title:
         figure.suptitle(": ".join(title), parse_math=False)
     return figure
+
+
+def _positions_in(frame: tuple[int, ...], sources: Array) -> Array:
+    if frame:
+        sources = sources[(sources["frame"].reshape(len(sources), -1) == frame).all(axis=1)]
+    return sources["position"]
+
+
+def _count(sources: Array) -> str:
+    if len(sources) > _MOST_MARKED:
+        return f"brightest {_MOST_MARKED} of {len(sources)} sources"
+    return f"{len(sources)} source{'s' * (len(sources) != 1)}"
 
 
 def _figure(width: float, height: float) -> Figure:
@@ -76,25 +95,31 @@ def _linear_width(values: Array) -> float | None:
     low, middle, upper, high, peak = np.percentile(finite, (20, 50, 70, 80, 100))
     if peak <= 0 or peak - middle <= 15 * (high - low) or abs(middle) > peak / 10:
         return None
-    return float(max(2 * (upper - middle), abs(middle), peak * 2e-3))
+    return float(max(2 * (upper - middle), abs(middle), peak * 4e-4))
 
 
 def _curve_page(frames: dict[str, dict[str, Array]], axis: Axis, unit: str) -> Figure:
     figure = _figure(max(10, 4.5 * len(frames)), 7.5)
-    panels = figure.subplots(3, len(frames), sharex=True, squeeze=False, height_ratios=(3, 3, 1.3))
-    for column, (name, layers) in zip(panels.T, frames.items(), strict=True):
+    panels = _curve_panels(figure, next(iter(frames.values())), len(frames), True)
+    for column, (name, layers) in zip(panels, frames.items(), strict=True):
         _curves(column, layers, axis, unit)
         column[0].set_title(name)
     return figure
 
 
+def _curve_panels(figure: Figure, layers: dict[str, Array], columns: int, sharex: bool) -> Any:
+    heights = (3, 3, 2, 1.3) if "extended" in layers else (3, 3, 1.3)
+    figure.set_figheight(sum(heights))
+    return figure.subplots(
+        len(heights), columns, sharex=sharex, squeeze=False, height_ratios=heights
+    ).T
+
+
 def _curves(panels: Any, layers: dict[str, Array], axis: Axis, unit: str) -> None:
     def positions(name: str) -> Array:
-        if axis.positions is not None:
-            return axis.positions
-        return np.arange(len(layers[name])) * (axis.step or 1)
+        return axis.at(np.arange(len(layers[name])))
 
-    top, middle, bottom = panels
+    top, middle, *_, bottom = panels
     dots = {"marker": ".", "linestyle": "", "rasterized": True}
     dots["markersize"] = 5 if len(layers["data"]) < 300 else 2
     top.plot(positions("data"), layers["data"], color="0.55", label="data", **dots)
@@ -104,8 +129,18 @@ def _curves(panels: Any, layers: dict[str, Array], axis: Axis, unit: str) -> Non
     if "low" in layers:
         band = {"alpha": 0.3, "linewidth": 0, "rasterized": True, "label": "95% interval"}
         middle.fill_between(x, layers["low"], layers["high"], color="C0", **band)
-    width = _linear_width(layers["data"])
-    for panel in (top, middle):
+    widths = [_linear_width(layers["data"])] * 2
+    if len(sources := layers.get("sources", ())):
+        marks = axis.at(layers["sources"][:_MOST_MARKED, 0])
+        style = {"color": "C3", "markersize": 18, "label": _count(sources)}
+        # Along the top edge, where they cover no line.
+        middle.plot(
+            marks, np.ones_like(marks), "|", transform=middle.get_xaxis_transform(), **style
+        )
+    if "extended" in layers:
+        panels[2].plot(x, layers["extended"], color="C2", linewidth=1.2, label="extended light")
+        widths[1:] = (_linear_width(layers[name]) for name in ("estimate", "extended"))
+    for panel, width in zip(panels[:-1], widths, strict=True):
         if width:
             panel.set_yscale("asinh", linear_width=width)
             panel.autoscale_view()
@@ -152,7 +187,10 @@ def _planes(name: str, layers: dict[str, Array], grid: list[Axis]) -> list[_Plan
         return [_Plane(name, layers, aspect(*grid), _norms([layers]))]
     estimate = layers["estimate"]
     peak = np.unravel_index(np.argmax(np.nan_to_num(estimate, nan=-np.inf)), estimate.shape)
-    cuts = [{key: values.take(peak[i], i) for key, values in layers.items()} for i in range(3)]
+    cuts = [{k: v.take(peak[i], i) for k, v in layers.items() if k != "sources"} for i in range(3)]
+    if (sources := layers.get("sources")) is not None:
+        for i, cut in enumerate(cuts):
+            cut["sources"] = np.delete(sources[abs(sources[:, i] - peak[i]) <= _NEAR_SLICE], i, 1)
     norms = _norms(cuts)
     return [
         _Plane(
@@ -167,10 +205,11 @@ def _image_page(frames: dict[str, dict[str, Array]], grid: list[Axis], layout: D
     names = [name for name in _COLOURS if name in planes[0].layers]
     shapes = [np.divide(*plane.layers["data"].shape) * plane.aspect for plane in planes]
     heights = np.clip(shapes, 0.3, 1.6)
-    figure = _figure(3.9 * len(names), 3.0 * heights.sum() + 0.25 * len(planes) + 0.7)
+    figure = _figure(3.9 * len(names), 3.0 * heights.sum() + 0.45 * len(planes) + 0.9)
     panels = figure.subplots(len(planes), len(names), squeeze=False, height_ratios=heights)
     unit = f" ({layout.unit})" if layout.unit else ""
     titles = {"std": f"standard deviation{unit}", "residuals": "residuals (σ)"}
+    titles["extended"] = f"extended light{unit}"
     for row, plane, shape, height in zip(panels, planes, shapes, heights, strict=True):
         for panel, name in zip(row, names, strict=True):
             norm = plane.norms[name]
@@ -192,22 +231,35 @@ def _image_page(frames: dict[str, dict[str, Array]], grid: list[Axis], layout: D
             if plane is planes[0]:
                 panel.set_title(titles.get(name, name + unit), parse_math=False)
         row[0].set_ylabel(plane.name)
+        if len(sources := plane.layers.get("sources", ())):
+            _ring(row[1], sources)
     return figure
+
+
+def _ring(panel: Any, sources: Array) -> None:
+    """Open rings, which leave each source in sight, and shrink as the field gets crowded."""
+    rows, columns = sources[:_MOST_MARKED].T
+    size = np.clip(60 / len(rows) ** 0.5, 4.5, 11)
+    style = {"color": "cyan", "fillstyle": "none", "markeredgewidth": size / 14}
+    panel.plot(columns, rows, "o", markersize=size, scalex=False, scaley=False, **style)
+    panel.set_xlabel(f"{_count(sources)} ringed", fontsize=9)
 
 
 def _norms(planes: list[dict[str, Array]]) -> dict[str, Normalize]:
     """Data and estimate share a scale, so that what sharpening did can be read off."""
     shared = _norm([plane[name] for plane in planes for name in ("data", "estimate")])
     norms = {"data": shared, "estimate": shared, "residuals": Normalize(-4, 4)}
-    if "std" in planes[0]:
-        norms["std"] = _norm([plane["std"] for plane in planes])
+    # Compact objects that are not points stay in the extended light, and would darken the rest.
+    for name, top in ("extended", 99.95), ("std", 100):
+        if name in planes[0]:
+            norms[name] = _norm([plane[name] for plane in planes], top)
     return norms
 
 
-def _norm(planes: list[Array]) -> Normalize:
+def _norm(planes: list[Array], top: float = 100) -> Normalize:
     finite = np.concatenate([values[np.isfinite(values)] for values in planes])
     if finite.size == 0:
         return Normalize(0, 1)
-    low, high = float(np.percentile(finite, 0.1)), float(finite.max())
-    width = _linear_width(finite)
+    low, high = np.percentile(finite, (0.1, top)).tolist()
+    width = _linear_width(finite.clip(None, high))
     return AsinhNorm(width, low, high) if width else Normalize(low, high)
