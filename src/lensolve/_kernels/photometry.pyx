@@ -532,7 +532,10 @@ cdef class WindowFit:
             if not self.step(sources, root, proposed, tolerance):
                 break
             self.draw_group(sources, corner, own)
-            if done and unknowns == self.width and sources[0, 0] < HOPELESS * root[0, 0]:
+            if done and unknowns == self.width and (
+                sources[0, 0] < HOPELESS * root[0, 0]
+                or proposed[0, unknowns - 1] > sources[0, unknowns - 1] >= self.profile.largest
+            ):
                 break
         for i in range(self.size):
             others[i] += own[i]

@@ -9,9 +9,10 @@ from .._typing import Array
 from ..model.model import Model
 from .iterate import Iterate
 from .mode import starting_point
-from .periodogram import Periodogram, patch_windows
+from .periodogram import Periodogram, patch_windows, typical_parts
 
 _RELAXATIONS = 12
+_FEATURELESS = 0.008  # the share of a sky's unknowns that the data may determine
 
 
 class Patches:
@@ -21,6 +22,7 @@ class Patches:
         model = start.model
         assert model.lens is not None
         self.law, self.blur = model.likelihood.law, model.lens.blur
+        self.core = model.lens.response.core
         self.whole = all(bool(frame.measured.all()) for frame in (model, *others))
         self.signals, variances = [], []
         for frame in (start, *(Iterate(other, starting_point(other)) for other in others)):
@@ -40,6 +42,12 @@ class Patches:
         # Gaps and clipping add to it too, and must not pass for detail that the blur let through.
         free_noise = free_noise or not (self.law.quadratic or self.law.photon() is not None)
         leeway = (-12 * free_noise, 12 * (free_noise or not self.whole))
+        if len(orders) > 1 and (parts := typical_parts(self.signals, self.core)):
+            # The parts lack the noise of what is bright, too.
+            periodogram = Periodogram(parts, self.blur)
+            precisions, fitted = periodogram.fit(orders, self.variance, (-12, leeway[1]), known)
+            if periodogram.determined(orders, precisions, fitted) > _FEATURELESS:
+                return precisions, 1.0
         periodogram = Periodogram(self.signals, self.blur)
         precisions, fitted = periodogram.fit(orders, self.variance, leeway, known)
         return precisions, fitted / self.variance if self.whole else 1.0

@@ -1,6 +1,7 @@
 """The evidence of a stationary model, from the spectrum of the data alone."""
 
 from itertools import product
+from typing import Any
 
 import numpy as np
 import scipy.fft
@@ -13,6 +14,7 @@ from ..solvers.scoring import scoring_minimum
 _PATCH = {1: 16384, 2: 256, 3: 64}  # samples along each axis
 _PATCHES = {1: 16, 2: 3, 3: 2}  # along each axis
 _BLOCK = 8  # samples along each axis, over which features are looked for
+_OUTSTANDING = 300.0  # the power of such detail over that of most
 _NEARLY_WHITE = 0.006  # in twice the log-evidence, for each coefficient that the data determine
 _FEWEST = 1.0  # coefficients that the data must determine, to show a spectrum
 _BY_CHANCE = 2.0  # in twice the log-evidence: what a fit to pure noise may gain
@@ -45,10 +47,38 @@ def patch_windows(frame: Array, taps: Shape) -> list[tuple[slice, ...]]:
     return windows
 
 
-def _block_means(frame: Array) -> Array:
+def typical_parts(patches: list[Array], core: Array) -> list[Array]:
+    """Halves of the `patches` without the rare, bright detail that would set their spectrum.
+
+    There are none if the patches have no such detail, or too little besides.
+    `core` is the variance of the blur's core along each axis.
+    """
+    shape, ndim = np.array(patches[0].shape), patches[0].ndim
+    block = np.rint(2 * core**0.5).clip(1).astype(int)
+    if ndim == 1 or (shape < 16 * block).any():  # on a line, such detail is the subject
+        return []
+    detail = np.array([scipy.ndimage.laplace(_block_means(p, block)) ** 2 for p in patches])
+    outstanding = detail > _OUTSTANDING * np.quantile(detail, 0.85)
+    if not outstanding.any():
+        return []
+    corners = list(product(*(np.linspace(0, n - n // 2, 5).astype(int) for n in shape)))
+    kept = [
+        patch[*map(slice, corner, corner + shape // 2)]
+        for patch, marks in zip(patches, outstanding, strict=True)
+        for corner in np.array(corners)
+        if not marks[
+            *map(slice, (corner // block - 2).clip(0), (corner + shape // 2) // block + 2)
+        ].any()
+    ]
+    enough = 4 * len(kept) >= len(patches) * len(corners)
+    return kept[:: len(kept) // (4 * 2**ndim) + 1] if enough else []
+
+
+def _block_means(frame: Array, block: Any = _BLOCK) -> Array:
     """Of a NumPy or a Dask array. A block with a missing sample is NaN."""
-    whole = frame[tuple(slice(n - n % _BLOCK) for n in frame.shape)]
-    split = [length for n in whole.shape for length in (n // _BLOCK, _BLOCK)]
+    sides = list(zip(frame.shape, np.broadcast_to(block, frame.ndim).tolist(), strict=True))
+    whole = frame[tuple(slice(n - n % side) for n, side in sides)]
+    split = [length for n, side in sides for length in (n // side, side)]
     means = whole.reshape(split).mean(axis=tuple(range(1, len(split), 2)), dtype=float)
     return np.ma.filled(means.compute() if hasattr(means, "dask") else means, np.nan)
 
@@ -85,6 +115,11 @@ class Periodogram:
             for values in (observed, power, roughness)
         )
         self.counts = counts[used] * float(len(patches))
+
+    def determined(self, orders: tuple[int, ...], precisions: Array, noise: float) -> float:
+        """The share of the coefficients that the data determine."""
+        spectrum = precisions @ self.roughness ** np.array(orders)[:, None]
+        return float(np.average(self.power / (self.power + noise * spectrum), weights=self.counts))
 
     def fit(
         self, orders: tuple[int, ...], noise: float, leeway: tuple[float, float], known: Array

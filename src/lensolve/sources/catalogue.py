@@ -53,8 +53,7 @@ class Catalogue:
     @cached_property
     def listed(self) -> Array:
         """True for each point that lies inside the frame."""
-        places = self.sources[:, POSITION]
-        return self.points & ((places >= -0.5) & (places + 0.5 < self.response.frame)).all(axis=1)
+        return self.points & self.response.holds(self.sources[:, POSITION])
 
     def record(self) -> dict[str, Any]:
         resolved = ~self.points & (self.sources[:, FLUX] > 0)

@@ -8,7 +8,7 @@ import scipy.fft
 from .._typing import Array, Shape
 from ..operators.boundaries import wrap
 
-_MOST_MODES = {1: 32, 2: 64, 3: 128}  # by the number of axes
+_MOST_MODES = {1: 32, 2: 64, 3: 80}  # by the number of axes
 _DEGREE = 48  # of the polynomials from which the modes along an axis are made
 _ORDERS = np.arange(4)  # the powers of the squared frequency by which a spectrum may fall
 _STRENGTHS = 4.0 ** np.arange(21)  # the variance of the smoothest mode over the noise's

@@ -7,7 +7,7 @@ import scipy
 
 from .._typing import Array
 from ..operators import Convolution
-from .level import LocalMean
+from .level import LocalMean, spacing
 from .response import PointResponse, cropped
 
 #: The share of a source's information that each filter keeps. The sharper see through texture.
@@ -23,8 +23,9 @@ _RETRY = 1.3  # the factor by which a peak must grow to be tried again
 class Detector:
     """Matched filters, each scaled by a robust local deviation of its own output."""
 
-    def __init__(self, response: PointResponse, local_mean: LocalMean) -> None:
-        self.response, self.local_mean = response, local_mean
+    def __init__(self, response: PointResponse) -> None:
+        self.response = response
+        self.local_mean = LocalMean(response.frame, spacing(response.window, 5), response.given)
         before, after = response.before, response.after
         psf, origin = cropped(response.psf, response.origin, before, after)
         stamp = np.zeros(before + after + 1)
@@ -54,6 +55,11 @@ class Detector:
         found = found[~_outdone(found / unit, known / unit, 1.0, 0.7)]
         self._tried = np.concatenate([self._tried, found])
         return found[:, :-1]
+
+    def sees(self, positions: Array) -> Array:
+        """Which of them shed enough of their light on the frame."""
+        places = np.rint(positions).astype(int) + [side.start for side in self.plain.frame]
+        return self._gain[*places.clip(0, np.subtract(self._gain.shape, 1)).T] > 0
 
     def retry_near(self, positions: Array) -> None:
         """Forget the peaks that failed near these new sources, which may have hidden them."""

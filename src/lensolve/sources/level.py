@@ -43,6 +43,11 @@ class LocalMean:
         return values
 
 
+def spacing(window: Shape, on_a_line: int) -> Shape:
+    """That of the knots for a mean round a `window`. A line needs more, to hold as many samples."""
+    return window if len(window) > 1 else (on_a_line * window[0],)
+
+
 def _spline(distance: Array) -> Array:
     distance = abs(distance)
     return (np.maximum(2 - distance, 0) ** 3 - 4 * np.maximum(1 - distance, 0) ** 3) / 6

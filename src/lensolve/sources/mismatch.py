@@ -3,20 +3,34 @@
 from math import prod
 
 import numpy as np
+import scipy
 from numpy.lib.stride_tricks import sliding_window_view
 
 from .._typing import Array
-from .response import FLUX, POSITION, PointResponse
+from .response import FLUX, POSITION, SIZE, PointResponse
 
 LARGEST_ERROR = 0.05  # of a PSF, relative
 _WINGS = 0.7  # the power of the PSF to which its error is proportional, as wings are known least
+_TEXTURE = 2.0  # how much rougher than its surroundings a window may be by chance
 _SMOOTH = {1: 3, 2: 6, 3: 10}  # modes that are left to the extended light, by the number of axes
 
 
 def misfits(response: PointResponse, sources: Array, residual: Array, weights: Array) -> Array:
-    """The chi-square in each source's window that neither chance nor smooth light explains."""
+    """The chi-square in each source's window that chance, smooth light and texture do not explain.
+
+    The texture is judged from the windows on every side.
+    """
+    places, steps = sources[:, POSITION], np.diag(response.window)
+    excess = _excess(response, places, residual, weights)
+    if (some := np.flatnonzero(excess)).size:
+        beside = [_excess(response, places[some] + s, residual, weights) for s in (*steps, *-steps)]
+        excess[some] = (excess[some] - _TEXTURE * np.median(beside, axis=0)).clip(0)
+    return excess
+
+
+def _excess(response: PointResponse, places: Array, residual: Array, weights: Array) -> Array:
     window, samples = response.window, prod(response.window)
-    corners = np.rint(sources[:, POSITION]).astype(int) - response.before
+    corners = np.rint(places).astype(int) - response.before
     corners = corners.clip(0, np.subtract(response.frame, window))
     residual, weights = (
         sliding_window_view(image, window)[*corners.T].reshape(-1, samples).astype(float)
@@ -42,13 +56,15 @@ def psf_errors(
     as often as a source has samples.
     """
     psf, frame = response.psf, np.array(response.frame)
-    envelope = (abs(psf / psf.max()) ** _WINGS * psf.max()) ** 2
     errors, variances = np.zeros(len(points)), np.zeros_like(residual)
     excess = misfits(response, points, residual, weights)
     for k in np.flatnonzero(excess):
         start = np.rint(points[k, POSITION]).astype(int) - response.origin
         low, high = start.clip(0, frame), (start + psf.shape).clip(0, frame)
         seen = tuple(map(slice, low, high))
+        widths = (points[k, SIZE] * response.core) ** 0.5
+        profile = scipy.ndimage.gaussian_filter(psf, widths, mode="constant")
+        envelope = (abs(profile / profile.max()) ** _WINGS * profile.max()) ** 2
         squares = points[k, FLUX] ** 2 * envelope[*map(slice, low - start, high - start)]
         error = (excess[k] / (np.sum(squares * weights[seen]) + 1e-300)) ** 0.5
         errors[k] = min(error, LARGEST_ERROR)

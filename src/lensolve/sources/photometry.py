@@ -23,6 +23,7 @@ def new_sources(positions: Array, margins: Array = 0) -> Array:
         ("new", bool),  # in this round
         ("free", bool),  # whether its size has yet to be judged
         ("restless", bool),  # whether it, or something near it, has changed since its last fit
+        ("stale", bool),  # whether its blend has lost a member since then
         # What its last fit found:
         ("blend", int),
         (
@@ -90,6 +91,7 @@ def measure(
             roots * excess[:, None, None] ** 0.5,
         )
         found["variance"][rows] = excess * _flux_variances(roots)
+        found["stale"][rows] = False
         found["noise"][rows] = _flux_variances(plain)
         # The posterior of each size, with its prior divided out.
         spread, centre = np.sum(roots[:, SIZE] ** 2, axis=1), centres[:, SIZE]

@@ -33,8 +33,8 @@ class Sizes(NamedTuple):
 def judge_sizes(sizes: Array, variances: Array, limit: float) -> Sizes:
     """From measured `sizes`, of which those truly under `limit` are points."""
     spreads = variances[:, None] + _WIDTHS**2
-    logs = -((sizes[:, None] - _NODES) ** 2 / spreads + np.log(spreads)) / 2
-    likelihoods = np.exp(logs - logs.max(axis=1, keepdims=True))
+    # Student's t on four degrees of freedom, as a size measured in a blend can be far out.
+    likelihoods = (1 + (sizes[:, None] - _NODES) ** 2 / (4 * spreads)) ** -2.5 / spreads**0.5
     counts = _BELIEF
     for _ in range(_UPDATES):
         counts = _BELIEF + counts * ((1 / (likelihoods @ counts)) @ likelihoods)

@@ -50,6 +50,10 @@ class PointResponse:
         other._set_psf(psf)
         return other
 
+    def holds(self, positions: Array) -> Array:
+        """Which of them lie inside the frame."""
+        return ((positions >= -0.5) & (positions + 0.5 < self.frame)).all(axis=1)
+
     def light(self, sources: Array) -> Array:
         """What the `sources` add to the data."""
         if not len(sources):

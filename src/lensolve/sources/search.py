@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from math import prod
 
 import numpy as np
 import scipy
@@ -11,7 +10,7 @@ from .._typing import Array
 from .calibration import Calibration
 from .catalogue import Catalogue
 from .detection import Detector
-from .level import LocalMean
+from .level import LocalMean, spacing
 from .mismatch import LARGEST_ERROR, psf_errors
 from .photometry import close_pairs, covariance_root, measure, new_sources
 from .population import UNRESOLVED, judge_positions, judge_sizes
@@ -23,6 +22,7 @@ _PROVISIONAL, _SIGNIFICANT = 3.5, 5.0
 #: At the end, the factor on the variance from extended light, whose tails are heavy. It grows to
 #: three times this for a resolved source deep in texture, which the extended light can stand for.
 _CLUTTER = 3.0
+_HOPELESS = 2.0  # deviations by that stricter measure, under which no source is kept at all
 _LEAST_DOUBT = 0.1  # the probability of being resolved that a point may always have
 _SEARCHES, _STRICT, _SETTLING = 16, 2, 3  # rounds: of detection, then of those that follow
 _HOST = 1.0  # the size of the extended light that may pass for part of a point
@@ -58,11 +58,12 @@ def find_sources(
         search.update(everything=False)
         search.prune(_PROVISIONAL, final=False)
         search.end_round()
-        if given is None and not (search.significance(final=True) > _PROVISIONAL).any():
+        clear = np.count_nonzero(search.significance(final=True) > _PROVISIONAL)
+        if given is None and not clear:
             return None
-        if most >= len(search.found) and not recalibrated:
+        if most >= clear and not recalibrated:
             break
-        most = len(search.found)
+        most = clear
     # A source that is dropped clutters its neighbours, so strict pruning must not run on.
     for done in range(_SETTLING):
         search.prune(_SIGNIFICANT if done < _STRICT else _PROVISIONAL, final=True)
@@ -83,7 +84,7 @@ class _Search:
     def __init__(self, response: PointResponse, readings: Readings, given: Array) -> None:
         self.response, self.readings, self.given = response, readings, given
         self.calibration = Calibration(response)
-        self.local_mean = LocalMean(response.frame, response.window, response.given)
+        self.local_mean = LocalMean(response.frame, spacing(response.window, 2), response.given)
         # Until a source is in the model, its own readings must set their noise.
         self.least = readings.values - 3 / readings.weigh(readings.values).clip(1e-30) ** 0.5
         self.level = self.local_mean(readings.values, readings.trust)
@@ -92,7 +93,7 @@ class _Search:
         #: The measured sizes, and their variances, of sources that were dropped as too large.
         self.oversized = np.empty((0, 2))
         if given is None:
-            self.detector = Detector(response, self.local_mean)
+            self.detector = Detector(response)
             self.found = new_sources(*_saturated_cores(readings.saturated, response))
         else:
             self.found = new_sources(given)
@@ -113,7 +114,8 @@ class _Search:
         self.level = self.local_mean(rest, self.weights)
         self.level += self.local_mean(rest - self.level, self.weights)  # Tukey's twicing
         self.signal = self.readings.values - self.level
-        points = self.found[~self.found["resolved"] & (self.found["noise"] > 0)]
+        inside = self.response.holds(self.sources[:, POSITION])
+        points = self.found[inside & ~self.found["resolved"] & (self.found["noise"] > 0)]
         calibration, sources, weights = self.calibration, self.sources, self.weights
         wings = len(sources) and (wings or calibration.wings.shares.any())
         if not (
@@ -155,7 +157,8 @@ class _Search:
 
     def end_round(self) -> None:
         if self.given is None:
-            self.detector.retry_near(self.sources[self.found["new"], POSITION])
+            clear = self.found["new"] & (self.significance(final=True) > _PROVISIONAL)
+            self.detector.retry_near(self.sources[clear, POSITION])
         self.found["new"] = False
 
     def significance(self, final: bool = False) -> Array:
@@ -174,12 +177,12 @@ class _Search:
         if self.given is not None or not len(self.found):
             return
         found, sources, score = self.found, self.sources, self.significance(final)
-        # A new one may be a blend, which the next round's peaks will part.
-        large = (sources[:, SIZE] >= LARGEST_SIZE) & ~found["new"]
-        self.oversized = np.vstack([self.oversized, found["size"][large & (score > _PROVISIONAL)]])
-        score[large] = 0
-        dropped = score < threshold
         pairs = close_pairs(self.response, sources)
+        large = sources[:, SIZE] >= LARGEST_SIZE
+        large[pairs[(sources[pairs, SIZE] > LARGEST_SIZE / 2).all(axis=1)]] = True  # one object
+        self.oversized = np.vstack([self.oversized, found["size"][large & (score > _PROVISIONAL)]])
+        score[large | ~self.detector.sees(sources[:, POSITION])] = 0
+        dropped = (score < threshold) | (self.significance(final=True) < _HOPELESS)
         pairs = pairs[(score[pairs] > 0).all(axis=1)]
         pairs = np.where(score[pairs[:, :1]] > score[pairs[:, 1:]], pairs, pairs[:, ::-1])
         # A pair that is no longer than a wrong PSF could make one point is one point.
@@ -187,7 +190,9 @@ class _Search:
         squares = np.sum(gaps**2 / self.response.core, axis=1)
         size = squares * flux.prod(axis=1) / flux.sum(axis=1) ** 2
         dropped[pairs[(squares < 4) & (size < 4 * self.calibration.tolerance), 1]] = True
-        dropped[pairs[dropped[pairs[:, 1]], 0]] = False
+        dropped &= ~found["stale"] | (score == 0)
+        merged = pairs[dropped[pairs[:, 1]], 0]  # whose fit was made beside one that now goes
+        dropped[merged], found["stale"][merged] = False, True
         self.found = found[~dropped]
         self._disturb(sources[dropped])
 
@@ -195,7 +200,7 @@ class _Search:
         response, sources, points = self.response, self.sources.copy(), ~self.found["resolved"]
         light = response.light(sources)
         rest, errors = self.readings.values - light, np.zeros(len(sources))
-        bright = points & ((LARGEST_ERROR * sources[:, FLUX]) ** 2 > self.found["noise"])
+        bright = (LARGEST_ERROR * sources[:, FLUX]) ** 2 > self.found["noise"]
         errors[bright], core = psf_errors(
             response, sources[bright], rest - self.level, self.weights
         )
@@ -214,7 +219,7 @@ class _Search:
         notes = {
             "psf_corrected": response is not self.calibration.given or wings is not None,
             "psf_growth": (1 + self.calibration.growth) ** 0.5 - 1,
-            "psf_error": float(errors.max()),
+            "psf_error": float(errors[points].max(initial=0)),
         }
         beneath, calming = self._beneath(rest, light, tempering)
         return Catalogue(response, *rows, light, tempering, beneath, calming, notes)
@@ -225,8 +230,8 @@ class _Search:
         around = self.local_mean(weights)
         lit = light**2 * around
         calming = 1 - (1 - weights / around.clip(1e-30)).clip(0) * lit / (1 + lit)
-        spacing = tuple(max(n // 4, 1) for n in response.window)
-        fine_mean, kept = LocalMean(response.frame, spacing, response.given), 1.0
+        fine = tuple(max(n // 4, 1) for n in response.window)
+        fine_mean, kept = LocalMean(response.frame, fine, response.given), 1.0
         if tempering is not None:
             weights, calming, kept = weights * tempering, calming * tempering, fine_mean(tempering)
             level = self.local_mean(rest, weights)
