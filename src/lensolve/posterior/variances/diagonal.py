@@ -47,9 +47,9 @@ def marginal_variances(
     Where draws are needed, they are solves with ``forcing(rng)``.
     """
     grid = curvature.grid
-    has_formula = curvature.model.lens is not None and curvature.prior.weight is not None
-    rough = has_formula and not exact_model
-    if curvature.factor_cost <= (CHEAP if rough else AFFORDABLE):
+    is_blur, has_formula = curvature.model.lens is not None, curvature.prior.weight is not None
+    rough = has_formula and not (exact_model and is_blur)
+    if curvature.factor_cost <= (CHEAP if rough and is_blur else AFFORDABLE):
         values = curvature.factor.inverse_diagonal().reshape(grid.shape)
         return Variances(grid.device.xp.asarray(values), "factorisation", 0.0)
 
