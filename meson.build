@@ -16,7 +16,6 @@ topics = [
   'splines',
   'vectors',
   'descent',
-  'clusters',
   'resampling',
   'roughness',
   'photometry',

@@ -1,12 +1,13 @@
 """The bare call against Richardson-Lucy and Wiener tuned on the truth, and its intervals' coverage.
 
-It runs on the `report` half of `scenes.py`, on which no constant of lensolve was chosen.
+It runs on the `report` half of `scenes.py` and its mixed scenes, on
+ which no constant of lensolve was chosen.
 """
 
 from itertools import groupby
 
 import numpy as np
-from scenes import PEAKS, cases
+from scenes import PEAKS, cases, mixed_cases
 from tuned_peers import psnr, richardson_lucy, wiener
 
 import lensolve as ls
@@ -25,15 +26,18 @@ def scores(case):
 def table(quick):
     peaks = (f"Gain at {peak}" for peak in PEAKS)
     yield "Scene", *peaks, "PSF 8% too wide", "Coverage", "Least", "Of brightest 1%"
-    everything = []
-    for scene, runs in groupby(cases("report", 96 if quick else 192), lambda case: case.scene):
-        everything += (found := [scores(case) for case in runs])
-        gains, covered, bright = np.transpose(found)
-        shares = (covered.mean(), covered.min(), bright.mean())
-        yield scene, *(f"{gain:+.1f}" for gain in gains), *(f"{share:.0%}" for share in shares)
-    gains, covered, bright = np.transpose(everything)
-    yield (
-        f"Mean gain {gains.mean():+.2f} dB, median {np.median(gains):+.2f}, worst "
-        f"{gains.min():+.2f}. Mean coverage {covered.mean():.1%}, and {bright.mean():.1%} of the "
-        "brightest 1%."
-    )
+    side, remarks = 96 if quick else 192, []
+    for title, group in ("Of one kind", cases("report", side)), ("Mixed", mixed_cases(side)):
+        everything = []
+        for scene, runs in groupby(group, lambda case: case.scene):
+            everything += (found := [scores(case) for case in runs])
+            gains, covered, bright = np.transpose(found)
+            shares = (covered.mean(), covered.min(), bright.mean())
+            yield scene, *(f"{gain:+.1f}" for gain in gains), *(f"{share:.0%}" for share in shares)
+        gains, covered, bright = np.transpose(everything)
+        remarks.append(
+            f"{title}: mean gain {gains.mean():+.2f} dB, median {np.median(gains):+.2f}, worst "
+            f"{gains.min():+.2f}. Mean coverage {covered.mean():.1%}, and {bright.mean():.1%} of "
+            "the brightest 1%."
+        )
+    yield from remarks

@@ -6,7 +6,8 @@ Photographs are scikit-image's sample data.
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import partial
+from functools import partial, reduce
+from typing import Any
 
 import numpy as np
 from scipy import ndimage, signal
@@ -103,12 +104,28 @@ SCENES: dict[str, dict[str, Callable[..., np.ndarray]]] = {
 }
 
 
-def kernel(kind: str, ndim: int, stretch: float = 1.0) -> np.ndarray:
+def bands(rng: np.random.Generator, side: int) -> np.ndarray:
+    channel = np.arange(8 * side)[:, None]
+    centres, widths = rng.uniform(0, channel.size, 6), rng.uniform(25, 120, 6)
+    return 0.05 + np.exp(-(((channel - centres) / widths) ** 2)) @ rng.uniform(0.2, 1, 6)
+
+
+#: Extended light, how many points lie on it between samples, and the decades that they span.
+MIXED: dict[str, tuple[Callable[..., np.ndarray], int, float]] = {
+    "stars on a galaxy": (partial(galaxy, knots=0), 40, 2.5),
+    "lines on bands": (bands, 12, 2.0),
+    "puncta in cells": (partial(cells, softness=1.5), 80, 1.0),
+    "puncta in nuclei 3-D": (partial(cells, softness=1.0, ndim=3), 25, 1.0),
+}
+
+
+def kernel(kind: str, ndim: int, stretch: float = 1.0, shift: Any = 0.0) -> np.ndarray:
     """A unit-sum blur; `stretch` widens it, to make a PSF that is a little wrong."""
     half, fine = {1: (20, 5), 2: (10, 5), 3: (5, 3)}[ndim]
     side = 2 * half + 1
-    axis = (np.arange(side * fine) - (side * fine - 1) / 2) / fine / stretch * 10 / half
-    grid = np.meshgrid(*[axis] * ndim, indexing="ij")
+    axis = (np.arange(side * fine) - (side * fine - 1) / 2) / fine
+    axes = [(axis - s) / stretch * 10 / half for s in np.broadcast_to(shift, ndim)]
+    grid = np.meshgrid(*axes, indexing="ij")
     radius = np.sqrt(sum(g**2 for g in grid))
     if kind == "gaussian":
         weights = np.exp(-0.5 * (radius / 2) ** 2)
@@ -121,6 +138,20 @@ def kernel(kind: str, ndim: int, stretch: float = 1.0) -> np.ndarray:
         weights = (np.abs(grid[-1]) < 5.5) * np.exp(-2 * off_track)
     weights = weights.reshape((side, fine) * ndim).sum(axis=tuple(range(1, 2 * ndim, 2)))
     return weights / weights.sum()
+
+
+def with_points(scene: np.ndarray, blur: str, positions: np.ndarray, fluxes: np.ndarray):
+    """The scene with each point shared among its nearest samples, and its exact blurred image."""
+    half = len(kernel(blur, scene.ndim)) // 2
+    truth, light = scene.copy(), np.zeros(np.add(scene.shape, 2 * half))
+    for position, flux in zip(positions, fluxes, strict=True):
+        corner = np.floor(position).astype(int)
+        shares = reduce(np.multiply.outer, [(1 - part, part) for part in position - corner])
+        truth[*map(slice, corner, corner + 2)] += flux * np.array(shares)
+        stamp = kernel(blur, scene.ndim, shift=position - corner)
+        light[*map(slice, corner, corner + 2 * half + 1)] += flux * stamp
+    smooth = signal.fftconvolve(scene, kernel(blur, scene.ndim), "same")
+    return truth, smooth + light[(slice(half, -half),) * scene.ndim]
 
 
 @dataclass(frozen=True)
@@ -149,3 +180,22 @@ def cases(half: str, side: int = 192, repeats: int = 1) -> Iterator[Case]:
             data = rng.poisson(np.maximum(scale * mean, 0)).astype(np.float32)
             given = kernel(blur, scene.ndim, 1.08 if wrong else 1.0)
             yield Case(name, blur, peak, wrong, scale * scene[frame], data, given)
+
+
+def mixed_cases(side: int = 192) -> Iterator[Case]:
+    """As `cases`, for the `MIXED` scenes. The faintest point's peak is half the extended light's."""
+    rng = np.random.default_rng(2)
+    for name, (make, count, decades) in MIXED.items():
+        scene = make(rng, side + 2 * MARGIN)
+        margin = MARGIN if scene.ndim < 3 else 6
+        frame = (slice(margin, -margin),) * scene.ndim
+        positions = rng.uniform(margin, np.subtract(scene.shape, margin + 1), (count, scene.ndim))
+        heights = 10 ** rng.uniform(0, decades, count) / 2
+        for run, peak in enumerate((*PEAKS, 300)):
+            blur, wrong = ("gaussian", "moffat")[run % 2], run == 3
+            psf = kernel(blur, scene.ndim)
+            extended = scene * peak / signal.fftconvolve(scene, psf, "same")[frame].max()
+            truth, mean = with_points(extended, blur, positions, heights * peak / psf.max())
+            data = rng.poisson(np.maximum(mean[frame], 0)).astype(np.float32)
+            given = kernel(blur, scene.ndim, 1.08 if wrong else 1.0)
+            yield Case(name, blur, peak, wrong, truth[frame], data, given)

@@ -11,10 +11,8 @@ import lensolve as ls
 from lensolve.batches.tiles import lazy
 from lensolve.deconvolution import defaults
 from lensolve.noise import Gaussian
-from lensolve.posterior.posterior import Posterior
 from lensolve.priors import Smoothness
 from lensolve.solvers import ConvergenceWarning
-from lensolve.sources import source_table
 
 da = pytest.importorskip("dask.array")
 
@@ -197,25 +195,13 @@ def test_labels_are_checked(labels, message):
         Case("frame").solve().sums(labels)
 
 
-def test_sources_are_placed_in_the_whole(case, monkeypatch):
-    def peaks(posterior):
-        """Stands in for the search, so that only the bookkeeping is tested."""
-        x = posterior.in_frame(posterior.x)
-        at = np.flatnonzero((x == ndimage.maximum_filter1d(x, 9)) & (x > 250))
-        table = np.zeros(len(at), source_table(0, 1).dtype)
-        table["position"][:, 0], table["flux"] = at + 0.25, x[at]
-        return table
-
-    monkeypatch.setattr(Posterior, "source_table", peaks)
-    result = case.solve(bounds=(1, None))  # which the shared solver leaves to the general one
-    table, estimate = result.sources, np.moveaxis(np.asarray(result.estimate), case.axis, -1)
-    frames = table["frame"].reshape(len(table), -1).T if estimate.ndim > 1 else ()
-    index = (*frames, (table["position"][:, 0] - 0.25).astype(int))
-    assert (
-        sorted(np.transpose(index).tolist())
-        == np.argwhere(np.moveaxis(case.spikes, case.axis, -1)).tolist()
-    )
-    assert_allclose(table["flux"], estimate[index])
+def test_sources_are_placed_in_the_whole(case):
+    result = case.solve(sources=np.arange(3, case.data.shape[case.axis], 50)[:, None] + 0.3)
+    table, spikes = result.sources, np.moveaxis(case.spikes, case.axis, -1)
+    frames = table["frame"].reshape(len(table), -1).T if spikes.ndim > 1 else ()
+    index = (*frames, np.rint(table["position"][:, 0]).astype(int))
+    assert sorted(np.transpose(index).tolist()) == np.argwhere(spikes).tolist()
+    assert_allclose(table["flux"], spikes[index], rtol=0.05)
     assert (np.diff(table["flux"]) <= 0).all()
 
 

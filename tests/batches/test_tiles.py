@@ -188,3 +188,16 @@ def test_a_cluster_outlives_a_worker(strip, psf, cluster):
         first = next(as_completed(futures_of(estimate)))
         os.kill(workers[client.who_has([first])[first.key][0]], signal.SIGTERM)
         np.testing.assert_array_equal(estimate.compute(), expected)
+
+
+def test_stars_on_a_galaxy_differ_from_the_whole_by_less_than_their_errors(psf):
+    rng, (y, x) = np.random.default_rng(3), np.indices((100, 520))
+    scene = 30 + 400 * np.exp(-np.hypot(y - 50, (x - 250) / 2) / 25)
+    scene[rng.integers(5, 95, 25), np.arange(25) * 20 + 15] += np.geomspace(3e3, 3e5, 25)
+    data = np.float32(rng.poisson(ls.Convolution(psf, scene.shape, "reflect") @ scene))
+    whole, tiled = (ls.deconvolve(data, psf, memory=limit) for limit in (None, "13MB"))
+    assert "tiles" in tiled.summary()
+    assert len(whole.sources) == len(tiled.sources) == 25
+    gaps = (tiled.sources["flux"] - whole.sources["flux"]) / whole.sources["flux_std"]
+    assert abs(gaps).max() < 0.5
+    assert (abs(tiled.extended - whole.extended) < whole.std).all()

@@ -8,12 +8,9 @@ from scipy import ndimage, signal
 
 import lensolve as ls
 import lensolve.deconvolution
-from lensolve.model import preconditioning
 from lensolve.operators import BOUNDARIES, as_operator
-from lensolve.posterior.iterate import Iterate
 from lensolve.priors import Grid, Hierarchical
 from lensolve.priors.hierarchical.baseline import Baseline
-from lensolve.solvers.stopping import Stop
 
 PSF = ls.psf.moffat(4.0, shape=(15, 15))
 
@@ -229,20 +226,6 @@ def test_a_widefield_stack_is_solved_to_the_tolerance():
     assert result.posterior.curvature.multilevel().damping
     assert np.linalg.norm(result.estimate - exact.estimate) < 1e-3 * np.linalg.norm(exact.estimate)
     assert result.converged
-
-
-def test_clusters_reach_the_mode_that_the_plain_search_does(monkeypatch):
-    psf, rng = ls.psf.gaussian(2.5), np.random.default_rng(1)
-    truth = (rng.random((130, 130)) < 0.003) * 10 ** rng.uniform(2.5, 4.5, (130, 130))
-    data = signal.convolve(truth, psf, "valid")
-    result = ls.deconvolve(data + rng.normal(size=data.shape), psf, prior=ls.priors.Points())
-    model, penalty, x = result.posterior.model, result.posterior.penalty, result.posterior.x
-    monkeypatch.setattr(preconditioning, "_clusters", lambda *_: None)
-    (further := Iterate(model, x.copy())).descend(penalty, Stop(1e-6, max_iterations=300))
-    objective = model.objective(penalty)
-    assert result.converged
-    assert objective(x, 0 * x) - objective(further.x, 0 * x) < 1
-    assert np.linalg.norm((x - further.x)[model.frame]) < 1e-3 * np.linalg.norm(x[model.frame])
 
 
 def test_an_empty_stack_under_a_wide_blur_stays_empty():

@@ -3,13 +3,11 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from scipy import ndimage
 from scipy.optimize import lsq_linear
 
 import lensolve as ls
 from lensolve._kernels import Cpu
 from lensolve.solvers.minimise import minimise
-from lensolve.solvers.preconditioners.clusters import Clusters
 from lensolve.solvers.preconditioners.damping import Damping
 from lensolve.solvers.preconditioners.multilevel import Multilevel
 from lensolve.solvers.preconditioners.pyramid import Pyramid
@@ -97,31 +95,14 @@ def test_the_minimum_is_that_of_scipy(shape, bounds):
     assert not run(Stop(1e-5, max_iterations=3)).converged
 
 
-@pytest.mark.parametrize("shape", [(90,), (24, 21), (9, 8, 10)])
-def test_each_cluster_reaches_its_own_minimum(shape, target):
-    rng, device = np.random.default_rng(3), Cpu()
-    loose, weight = rng.random(shape) < 0.7 / 2.9 ** (len(shape) - 1), rng.uniform(1, 9, shape)
-    A = ls.Convolution(ls.psf.gaussian((1.0,) * len(shape)), shape, "periodic")
-    gram = (A.tosparse().T @ A.tosparse()).toarray()
-    index = rng.permutation(np.flatnonzero(loose))
-    clusters = Clusters(index, weight, gram[0].reshape(shape), np.full(index.size, 1e-4), device)
-    labels = ndimage.label(loose, np.ones((3,) * len(shape)))[0].flat[clusters.index]
-    roots = np.sqrt(weight.flat[clusters.index])
-    H = gram[np.ix_(clusters.index, clusters.index)] * np.outer(roots, roots)
-    H = H * (labels[:, None] == labels) + np.diag(1e-4 + 1e-6 * H.diagonal())
-    factor = np.linalg.cholesky(H)
-    for _ in range(3):  # later solves start from the limits and factors of the one before
-        pull = rng.normal(size=index.size)
-        limits = -rng.random(index.size), np.where(rng.random(index.size) < 0.5, np.inf, 2)
-        exact = lsq_linear(factor.T, np.linalg.solve(factor, pull), limits, "bvls", tol=1e-14).x
-        assert_allclose(clusters.solve(pull, limits), exact, atol=1e-7)
-        assert_allclose(H @ clusters.solve(pull, None), pull, atol=1e-9)
-
-
-def test_a_wide_loose_region_is_cut_into_small_clusters(target):
-    places = np.random.default_rng(4).permutation(np.argwhere(np.ones((40, 30))))
-    sizes = np.unique(Cpu.find_clusters(places, (40, 30)), return_counts=True)[1]
-    assert 20 < np.median(np.repeat(sizes, sizes)) <= sizes.max() <= 48
+@pytest.mark.parametrize("shape", [(64,), (45,), (32, 50)])
+def test_a_mirrored_pyramid_keeps_sums_and_its_ends_apart(shape, target):
+    pyramid, x = Pyramid(shape, float, Cpu(), wraps=False), np.zeros(shape)
+    x[:3] = np.random.default_rng(0).random(x[:3].shape)
+    smooth = pyramid.smooth(x, 2)
+    assert_allclose(smooth.sum(), x.sum(), rtol=0.01)
+    assert not smooth[-8:].any()
+    assert_allclose(pyramid.smooth(x[::-1].copy(), 2), smooth[::-1], atol=1e-12)
 
 
 def test_a_line_is_preconditioned_as_a_column_is(target):

@@ -240,16 +240,6 @@ class Cpu:
         return kernel(x, terms, free, *bounds, keep, LANDING, gradient, step, landing, self.workers)
 
     @staticmethod
-    def find_clusters(places: Array, shape: Shape) -> Array:
-        """A label for each row of `places`. Each in turn joins its neighbours, if they fit."""
-        return compiled("clusters").join(places, shape)
-
-    @staticmethod
-    def cluster_programs(*arguments: Any) -> Any:
-        """A small quadratic program for each cluster; see clusters.pyx."""
-        return compiled("clusters").Programs(*arguments)
-
-    @staticmethod
     def source_profile(*arguments: Any) -> Any:
         """How compact sources stand on a grid; see photometry.pyx."""
         return compiled("photometry").Profile(*arguments)

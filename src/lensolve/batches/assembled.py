@@ -127,7 +127,8 @@ class Assembled(Solved):
             dict(sum((Counter(one[key]) for one in outcomes), Counter()))
             for key in ("statuses", "errors")
         )
-        shared = {k: v for one in first[:1] for k, v in one.items() if k not in ("data", "fit")}
+        own = "data", "fit", "sources"
+        shared = {k: v for one in first[:1] for k, v in one.items() if k not in own}
         return shared | {
             "batch": self.request.layout()
             | {"tiles": 0, "statuses": statuses, "errors": errors, "first": first},

@@ -105,14 +105,14 @@ class Hessian:
         parts = [symbol.weight * symbol.averages[0] for symbol in self.symbols]
         return sum(parts) + (0 if self.barrier is None else self.barrier)
 
-    def multilevel(self, thorough: bool = False) -> Multilevel:
-        return multilevel(self.data, *self.symbols, self.barrier, thorough)
+    def multilevel(self) -> Multilevel:
+        return multilevel(self.data, *self.symbols, self.barrier)
 
     @cached_property
     def _precondition(self) -> Product:
         if self.factor_cost <= (CHEAP / 10 if self.model.lens else AFFORDABLE):
             return Exact(self).apply
-        return self.spectral or self.multilevel(thorough=True).apply
+        return self.spectral or self.multilevel().apply
 
     @cached_property
     def _costs(self) -> tuple[float, float]:
@@ -133,8 +133,6 @@ class Hessian:
 class Exact:
     """The inverse of H among the free unknowns, as a metric or preconditioner."""
 
-    clusters: Any = None
-
     def __init__(self, curvature: Hessian) -> None:
         self.curvature, self.grid = curvature, curvature.grid
         self._free: Array = None
@@ -144,7 +142,7 @@ class Exact:
         if not np.array_equal(free, self._free):
             self._free, self._factor = None if free is None else free.copy(), None
 
-    def apply(self, v: Array, out: Array, limits: object = None) -> Array:
+    def apply(self, v: Array, out: Array) -> Array:
         if self._factor is None:
             self._factor = self._factorise()
         solved = self._factor.solve(self.grid.device.to_host(v).ravel())

@@ -1,7 +1,6 @@
 """The multilevel preconditioner of a model, with the extra terms that its blur calls for."""
 
 from .._typing import Array
-from ..solvers.preconditioners.clusters import Clusters
 from ..solvers.preconditioners.damping import Damping
 from ..solvers.preconditioners.multilevel import COARSE_GAIN, Multilevel, Notches
 from ..solvers.symbols import Symbol
@@ -12,19 +11,10 @@ from .model import Model
 _DEEP_NOTCH, _SOFT_RIPPLES = 15.0, 8.0
 _OVERSHOOT = 12.0  # on smooth modes, from which damping pays; the others have about 4
 _MISSED = 5.0  # the overshoot on one spline of the level at which the damping works
-#: A prior's precision at the lowest frequencies over its mean, from which it is one for points.
-_WHITE, _FAINTLY_WHITE = 0.05, 0.003
-_LOOSE, _OUTSTANDING = 0.5, 15.0  # the data's curvature over the prior's, and that over its median
-_CLUSTERED = 50_000  # unknowns that may be in clusters, or an eighth of all if that is more
 
 
-def multilevel(
-    information: Information, data: Symbol, prior: Symbol, barrier: Array, thorough: bool
-) -> Multilevel:
-    """For the sum of the two symbols and, unless it is None, a diagonal `barrier`.
-
-    A `thorough` one costs more for each iteration, which pays in a solve that is to converge.
-    """
+def multilevel(information: Information, data: Symbol, prior: Symbol, barrier: Array) -> Multilevel:
+    """For the sum of the two symbols and, unless it is None, a diagonal `barrier`."""
     model = information.model
     terms = [(symbol.weight, symbol.averages) for symbol in (data, prior)]
     if barrier is not None:
@@ -32,8 +22,6 @@ def multilevel(
     if model.lens is None or not prior.weight.any():
         return Multilevel(model.pyramid, terms)
     parts = model, data, prior, barrier
-    if clusters := _clusters(*parts, thorough):
-        return Multilevel(model.pyramid, terms, clusters=clusters)
     ratio = _typical(model, data.weight, prior.weight)
     if not ratio > 0:
         return Multilevel(model.pyramid, terms, ripples=_ripples(*parts))
@@ -68,28 +56,6 @@ def _damping(data: Information, ratio: float, curvatures: list[float]) -> Dampin
     weights[lens.blur.frame] = data.weights.reshape(lens.blur.range_shape)
     pyramid = lens.pyramid
     return Damping(pyramid, level, lens.coarse_spectrum(level), pyramid.to_level(weights, level))
-
-
-def _clusters(
-    model: Model, data: Symbol, prior: Symbol, barrier: Array, thorough: bool
-) -> Clusters | None:
-    """Where a prior for point sources leaves the unknowns to the data."""
-    whiteness = _FAINTLY_WHITE if thorough else _WHITE
-    if not prior.weight.ndim or prior.averages[-1] < whiteness * prior.averages[0]:
-        return None
-    xp, device = model.grid.device.xp, model.grid.device
-    looseness = data.weight * (data.averages[0] / prior.averages[0])
-    looseness /= prior.weight
-    typical = _typical(model, looseness, xp.ones(()))
-    index = xp.flatnonzero(looseness > max(_LOOSE, 0 if thorough else _OUTSTANDING * typical))
-    if not index.size:
-        return None
-    index = index[xp.argsort(-looseness.take(index))[: max(_CLUSTERED, looseness.size // 8)]]
-    diagonal = prior.weight.take(index) * prior.averages[0]
-    if barrier is not None:
-        diagonal += barrier.take(index)
-    lags = device.irfftn(data.spectrum(model.torus).astype(float), model.torus)
-    return Clusters(index, data.weight, lags, diagonal, device)
 
 
 def _notches(

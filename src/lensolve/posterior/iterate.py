@@ -74,8 +74,8 @@ class Iterate:
     ) -> bool:
         """Minimise, over an `exact` factor or the multilevel preconditioner.
 
-        A `brief` descent is one of a series. It takes a cheaper preconditioner, and leaves what
-        it last found of the data for the next.
+        A `brief` descent is one of a series. It leaves what it last found
+        of the data for the next.
         """
         model, descent = self.model, _Descent(self.data, penalty, exact, brief)
         symbol = self.data.symbol if brief and model.quadratic else None
@@ -110,4 +110,4 @@ class _Descent:
     def metric_at(self, x: Array) -> Metric:
         data, self.start = self.start or Information(self.model, x), None
         curvature = Hessian(data, self.penalty.gaussian(x))
-        return Exact(curvature) if self.exact else curvature.multilevel(thorough=not self.brief)
+        return Exact(curvature) if self.exact else curvature.multilevel()

@@ -11,10 +11,9 @@ import numpy as np
 
 from .._errors import DataError
 from .._kernels import Cpu
-from .._kernels.cpu import LANDING, Terms
+from .._kernels.cpu import Terms
 from .._typing import Array
 from .convergence import Solution
-from .preconditioners.clusters import Clusters, Limits
 from .stopping import Progress, Stop
 
 #: Returns the value at its first argument, and writes the gradient to its second.
@@ -28,12 +27,10 @@ _SMALL = 50_000  # unknowns up to which a long memory costs nothing that matters
 
 
 class Metric(Protocol):
-    """An approximate inverse of the Hessian. Within any `clusters`, its steps heed `limits`."""
-
-    clusters: Clusters | None
+    """An approximate inverse of the Hessian."""
 
     def hold(self, free: Array | None) -> None: ...
-    def apply(self, v: Array, out: Array, limits: Limits | None) -> Array: ...
+    def apply(self, v: Array, out: Array) -> Array: ...
 
 
 @dataclass(eq=False)
@@ -124,7 +121,7 @@ class _Search:
 
     def restart(self, metric: Metric) -> None:
         """Go on with no memory and a shorter reach, at which bounds bend the step less."""
-        self.scale *= 0.03 if not self.pairs else 1.0 if metric.clusters else 0.5
+        self.scale *= 0.03 if not self.pairs else 0.5
         self.pairs.clear()
         self.tell(metric)
 
@@ -140,25 +137,19 @@ class _Search:
         changes = [pair.change for pair in pairs]
         terms = [(-1.0, self.gradient), *zip(shares, changes, strict=True)]
         self.device.combine(terms, self.free, work)
-        limits = self._limits(metric.clusters.index) if metric.clusters else None
-        metric.apply(work, work, limits)
+        metric.apply(work, work)
         terms = [(self.scale, work)]
         products = self.device.combine(terms, self.free, None, changes) if pairs else []
         for k, pair in enumerate(pairs):
             earlier = sum(terms[1 + j][0] * pairs[j].overlaps[k - j] for j in range(k))
             terms.append((-shares[k] - (products[k] + earlier) / pair.overlaps[0], pair.step))
-        if metric.clusters and limits and pairs:
-            index = metric.clusters.index
-            step = work.take(index)
-            extra = sum(factor * vector.take(index) for factor, vector in terms[1:]) / self.scale
-            work.put(index, step + metric.clusters.allowed(step, extra, limits) - extra)
         return terms
 
     def advance(self, metric: Metric) -> tuple[Array, float] | None:
         """Take a step downhill, and return it with the decrease; None if none can be found."""
         device, x, step = self.device, self._trial, self.device.xp.empty_like(self.x)
         terms, length = self.direction(metric, step), 1.0
-        has_memory, is_full = bool(self.pairs), len(self.pairs) == self.memory
+        is_full = len(self.pairs) == self.memory
         gradient = self.pairs.popleft().change if is_full else device.xp.empty_like(step)
         noise = 10 * float(np.finfo(step.dtype).eps) * (abs(self.value) + step.size)
         for _ in range(_BACKTRACKS):
@@ -180,22 +171,10 @@ class _Search:
         else:
             return None
         self.x, self._trial, self.value = x, self.x, value
-        # Steps in clusters are exact, so there it is the memory that overshoots, not the scale.
-        if was_misled := length < 1 and has_memory and metric.clusters:
-            self.pairs.clear()
         rise = self._remember(step, gradient)
         best = -before / rise if rise > 0 else inf
-        if not was_misled:
-            self.scale = max(self.scale * sqrt(min(max(length * best, 0.1), 4.0)), 1e-30)
+        self.scale = max(self.scale * sqrt(min(max(length * best, 0.1), 4.0)), 1e-30)
         return step, max(-before - rise / 2, 0.0)
-
-    def _limits(self, index: Array) -> Limits:
-        """How far `Cpu.bounded_step` lets a step take these unknowns, before it is scaled."""
-        xp, x = self.device.xp, self.x.take(index).astype(float)
-        low, high = ((b.take(index) if b.size > 1 else b) - x for b in self.bounds)
-        low = xp.maximum(low, (1 - self.keep) * low - LANDING)
-        free = True if self.free is None else self.free.take(index)
-        return xp.where(free, low / self.scale, 0), xp.where(free, high / self.scale, 0)
 
     def _remember(self, step: Array, gradient: Array) -> float:
         """Move on to a new gradient, and return how much the slope along the step has risen."""

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from ..._typing import Array
-from .clusters import Clusters, Limits
 from .damping import Damping
 from .pyramid import Pyramid
 
@@ -27,8 +26,7 @@ class Multilevel:
 
     `terms` pairs each weight map with the `Pyramid.averages` of its spectrum. `ripples` is the
     curvature of a Laplacian stencil at each sample, for where that is softer than any spline.
-    Either `clusters` replace the result for their own unknowns, or a `damping` is wrapped round
-    it. That drops the `notches` for good once any sample is held.
+    A `damping` is wrapped round the result, and drops the `notches` for good once any sample is held.
     """
 
     def __init__(
@@ -37,10 +35,9 @@ class Multilevel:
         terms: Sequence[tuple[Array, Sequence[float]]],
         notches: Notches | None = None,
         ripples: Array = None,
-        clusters: Clusters | None = None,
         damping: Damping | None = None,
     ) -> None:
-        self.ripples, self.clusters, self.damping = ripples, clusters, damping
+        self.ripples, self.damping = ripples, damping
         self.pyramid, self.device, self.notches = pyramid, pyramid.device, notches
         weights, curvatures = [weight for weight, _ in terms], []
         for level, shape in enumerate(pyramid.shapes[: _depth([row for _, row in terms])]):
@@ -89,22 +86,11 @@ class Multilevel:
             room *= room
             self._reach = self._reach * pyramid.from_level(room * room, 2)
 
-    def apply(self, v: Array, out: Array, limits: Limits | None = None) -> Array:
-        """Set `out`, which may be `v`, to the approximation of ``inv(H) v``.
-
-        Only the unknowns in clusters are kept within the `limits`.
-        """
-        if self.damping:
-            self.damping.after(self._apply(self.damping.before(v), out))
-            return out
-        if self.clusters is None:
+    def apply(self, v: Array, out: Array) -> Array:
+        """Set `out`, which may be `v`, to the approximation of ``inv(H) v``."""
+        if self.damping is None:
             return self._apply(v, out)
-        index = self.clusters.index
-        inside = self.clusters.solve(v.take(index), limits)
-        if out is not v:
-            out[...] = v
-        out.put(index, 0)
-        self._apply(out, out).put(index, inside)
+        self.damping.after(self._apply(self.damping.before(v), out))
         return out
 
     def _apply(self, v: Array, out: Array) -> Array:
