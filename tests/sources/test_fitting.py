@@ -30,7 +30,7 @@ def test_the_light_of_a_source_between_samples(shape, sigma, size, gaussian, tar
 
 @pytest.mark.parametrize("shape", [(30,), (20, 23), (14, 15, 16)])
 @pytest.mark.parametrize("sigma", [1.0, 1.8])
-@pytest.mark.parametrize("boundary", ["open", "zero", "periodic"])
+@pytest.mark.parametrize("boundary", ["open", "zero", "periodic", "reflect"])
 def test_its_derivatives_and_their_adjoint(shape, sigma, boundary, gaussian, target):
     rng, response = np.random.default_rng(0), response_of(gaussian, shape, sigma, boundary)
     sources = np.column_stack([np.ones(3), rng.uniform(0, 13, (3, len(shape))), [0.05, 0.15, 1.2]])

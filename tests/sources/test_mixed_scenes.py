@@ -189,8 +189,8 @@ def test_the_search_can_be_turned_off_or_given_its_positions(field):
     given = ls.deconvolve(data, psf, prior=ls.priors.Smoothness(), sources=positions.round())
     gaps = matched(given, positions)["flux"] - matched(result, positions)["flux"]
     assert (abs(gaps) < matched(result, positions)["flux_std"]).all()
-    with pytest.raises(ValueError, match="no upper bound"):
-        ls.deconvolve(data, psf, sources=positions, bounds=(0, 1e9))
+    with pytest.raises(ValueError, match="upper bound"):
+        ls.deconvolve(data, psf, sources=positions, bounds=(0, 1e5))
 
 
 @pytest.mark.parametrize("factor", [1e-25, 1e25])
@@ -213,3 +213,46 @@ def test_texture_and_noise_have_no_points(seed):
         assert (
             len(ls.deconvolve(counts(ndimage.convolve(1.0 * scene, psf), seed), psf).sources) == 0
         )
+
+
+@pytest.mark.parametrize("boundary", ["open", "zero", "periodic", "reflect"])
+@pytest.mark.parametrize("place", [(0, 20), (1, 1), (38, 25), (39, 43)])
+def test_a_star_at_an_edge_is_counted_once(boundary, place):
+    psf, scene = ls.psf.gaussian((1.4, 1.4)), np.full((40, 44), 60.0)
+    scene[place] += 8e4
+    mode = {"periodic": "wrap", "reflect": "reflect"}.get(boundary, "constant")
+    mean = ndimage.convolve(scene, psf, mode=mode, cval=60 * (boundary == "open"))
+    result = ls.deconvolve(counts(mean), psf, boundary=boundary)
+    found = matched(result, [place])
+    assert abs(found["flux"] - 8e4) < 3.5 * found["flux_std"] < 1e4
+    assert result.extended.min() > 45
+
+
+@pytest.mark.parametrize("side", [3, 5])
+def test_points_between_samples_under_a_box(side):
+    scene, box = np.full((50, 50), 40.0), np.ones((side, side)) / side**2
+    scene[20:22, 30:32] += 6e4 * np.outer([0.7, 0.3], [0.45, 0.55])
+    found = matched(ls.deconvolve(counts(ndimage.convolve(scene, box)), box), [[20.3, 30.55]])
+    assert abs(found["flux"] - 6e4) < 3 * found["flux_std"] < 2e3
+
+
+def test_given_positions_may_be_rough_but_not_repeated(field):
+    data, psf, positions, result = field
+    rough = ls.deconvolve(data, psf, sources=positions + [2, -1])
+    assert_allclose(rough.sources["flux"], result.sources["flux"], rtol=0.02)
+    with pytest.raises(ValueError, match="two positions"):
+        ls.deconvolve(data, psf, sources=np.vstack([positions, positions[0] + 0.01]))
+
+
+@pytest.mark.parametrize("side", [4, 8])
+def test_sums_on_an_empty_sky_are_not_independent(side):
+    result = ls.deconvolve(counts(np.full((48, 48), 50.0)), ls.psf.gaussian((1.5, 1.5)))
+    labels = 1 + Y[:48, :48] // side * 48 + X[:48, :48] // side
+    for row in result.sums(labels)[::9]:
+        assert row["std"] == pytest.approx(result.sum(labels == row["label"]).std, rel=0.25)
+
+
+def test_opposite_ends_of_a_slope_do_not_pull_on_each_other():
+    slope = np.linspace(50, 500, 700)
+    estimate = ls.deconvolve(counts(slope), ls.psf.gaussian([2.5])).estimate
+    assert abs(estimate / slope - 1).max() < 0.06

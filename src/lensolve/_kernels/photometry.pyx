@@ -35,21 +35,22 @@ cdef class Profile:
 
     They are samples of its Gaussian, moved by `offset` and widened by the variances in `blur`.
     With no blur it may be too narrow to sample, and then takes the weights that have its moments:
-    for a point, those of Lagrange interpolation.
+    for a point, those of Lagrange interpolation, unless that is to be `linear`.
     """
 
     cdef const double[::1] core, offset, blur
     #: For each axis: the weights, and their derivatives by the position and by the size.
     cdef double[:, :, ::1] weights
     cdef int ndim
+    cdef bint linear
     cdef double largest
     cdef Py_ssize_t[3] first, count
 
-    def __init__(self, core, double largest, offset, blur):
+    def __init__(self, core, double largest, offset, blur, bint linear=False):
         if not 1 <= len(core) == len(offset) == len(blur) <= 3:
             raise ValueError("expected values for each of up to three axes")
         self.core, self.offset, self.blur = core, offset, blur
-        self.ndim, self.largest = len(core), largest
+        self.ndim, self.largest, self.linear = len(core), largest, linear
         taps = max(NODES, 2 * int(ceil(TAILS * sqrt(max(largest * core + blur)))) + 2)
         self.weights = np.zeros((3, 3, taps))
         for axis in range(self.ndim, 3):
@@ -63,12 +64,24 @@ cdef class Profile:
         for axis in range(self.ndim):
             position = source[1 + axis] + self.offset[axis]
             variance, half = size * self.core[axis] + self.blur[axis], NODES // 2
-            if variance < SAMPLED and not self.blur[axis]:
+            if variance < SAMPLED and self.linear:
+                self.share_linearly(axis, position - floor(position), variance)
+                half = 2
+            elif variance < SAMPLED and not self.blur[axis]:
                 self.match_moments(axis, position - floor(position) - 0.5, variance)
             else:
                 half = <Py_ssize_t>ceil(TAILS * sqrt(variance)) + 1
                 self.sample(axis, 2 * half, position - floor(position) + half - 1, variance)
             self.first[axis], self.count[axis] = <Py_ssize_t>floor(position) - half + 1, 2 * half
+
+    cdef void share_linearly(self, int axis, double part, double variance) noexcept nogil:
+        cdef double[4] shares = (0, 1 - part, part, 0), slopes = (0, -1, 1, 0)
+        cdef double[4] bends = (1 - part, 3 * part - 2, 1 - 3 * part, part), turns = (-1, 3, -3, 1)
+        cdef Py_ssize_t j
+        for j in range(4):
+            self.weights[axis, 0, j] = shares[j] + variance / 2 * bends[j]
+            self.weights[axis, 1, j] = slopes[j] + variance / 2 * turns[j]
+            self.weights[axis, 2, j] = bends[j] / 2 * self.core[axis]
 
     cdef void match_moments(self, int axis, double centre, double variance) noexcept nogil:
         cdef double moment = 1, last = 0, earlier = 0
@@ -308,7 +321,8 @@ cdef void invert_factor(
 cdef class WindowFit:
     """Generalised least squares for groups of sources, each in a window of one `shape`.
 
-    A source's light is the sum of its `parts`: one or two of (profile, kernel, origin).
+    A source's light is the sum of its `parts`: one or two of (profile, kernel, origin). If
+    the frame is `mirrored` at its edges, that of its images is added.
     Beneath the sources lies a Gaussian field: the orthonormal rows of `modes`, with the variances
     of whichever row of `spectra` has most evidence. Those are in units of the noise's variance,
     and a row has its `costs` (minus twice its log-probability) and its `ranks`, the modes that
@@ -320,13 +334,15 @@ cdef class WindowFit:
     cdef const double[::1] costs
     cdef const double[:, ::1] modes, spectra, gains
     cdef const Py_ssize_t[::1] ranks
-    cdef Py_ssize_t[3] shape
+    cdef bint mirrored
+    cdef Py_ssize_t[3] shape, frame
     cdef Py_ssize_t size, width, most, rank, ready, stride
     cdef double[:, ::1] columns, products, gram, plain, window
     cdef double[::1] power
     cdef double mean_weight
 
-    def __init__(self, parts, shape, modes, spectra, costs, ranks, int most):
+    def __init__(self, parts, shape, modes, spectra, costs, ranks, int most, bint mirrored=False):
+        self.mirrored = mirrored
         self.smooth = Stamp(*parts[0], shape)
         self.sharp = Stamp(*parts[1], shape) if len(parts) > 1 else None
         self.profile, self.shape = self.smooth.profile, self.smooth.shape
@@ -342,6 +358,32 @@ cdef class WindowFit:
         self.products, self.gram, self.plain = np.empty((3, self.stride, self.stride))
         self.window = np.empty((4, self.size))
 
+    cdef void add_image(
+        self, const double* source, int flips, const Py_ssize_t* corner, double* stamp
+    ) noexcept nogil:
+        """Add a source's image in the nearer edge of each axis whose bit is set in `flips`."""
+        cdef double[5] image
+        cdef double edge
+        cdef Py_ssize_t axis
+        memcpy(image, source, self.width * sizeof(double))
+        for axis in range(self.profile.ndim):
+            if flips >> axis & 1:
+                edge = -0.5 + self.frame[axis] * (2 * source[1 + axis] + 1 > self.frame[axis])
+                if fabs(source[1 + axis] - edge) > self.shape[axis]:
+                    return
+                image[1 + axis] = 2 * edge - source[1 + axis]
+        self.negate(flips, stamp)  # an image moves the other way
+        self.smooth.add(image, corner, stamp)
+        if self.sharp is not None:
+            self.sharp.add(image, corner, stamp)
+        self.negate(flips, stamp)
+
+    cdef void negate(self, int flips, double* stamp) noexcept nogil:
+        cdef Py_ssize_t axis, i
+        for axis in range(self.profile.ndim):
+            for i in range(self.size if flips >> axis & 1 else 0):
+                stamp[(1 + axis) * self.size + i] *= -1
+
     cdef void draw_group(
         self, double[:, ::1] sources, const Py_ssize_t* corner, double* light
     ) noexcept nogil:
@@ -349,13 +391,13 @@ cdef class WindowFit:
         cdef Py_ssize_t k, i
         cdef double* stamp
         cdef double flux
+        cdef int flips
         memset(light, 0, self.size * sizeof(double))
         for k in range(sources.shape[0]):
             stamp = &self.columns[self.modes.shape[0] + k * self.width, 0]
             memset(stamp, 0, self.width * self.size * sizeof(double))
-            self.smooth.add(&sources[k, 0], corner, stamp)
-            if self.sharp is not None:
-                self.sharp.add(&sources[k, 0], corner, stamp)
+            for flips in range(1 << self.profile.ndim if self.mirrored else 1):
+                self.add_image(&sources[k, 0], flips, corner, stamp)
             flux = sources[k, 0]
             for i in range(self.size):
                 light[i] += flux * stamp[i]
@@ -386,7 +428,9 @@ cdef class WindowFit:
     ) noexcept nogil:
         """Factor the normal equations. The residual is the column after the sources' own."""
         cdef Py_ssize_t unknowns = sources.shape[0] * self.width, own = self.modes.shape[0], i, j, k
-        cdef Py_ssize_t spectrum = self.choose_spectrum(&self.columns[own + unknowns, 0])
+        cdef Py_ssize_t spectrum = 0
+        if sources.shape[0] > 1 or sources[0, 0] > 0:  # or the field would take all its light
+            spectrum = self.choose_spectrum(&self.columns[own + unknowns, 0])
         cdef Py_ssize_t rank = self.ranks[spectrum]
         cdef double* column
         cdef double factor
@@ -463,6 +507,7 @@ cdef class WindowFit:
         cdef void* model = matching(light, image.size, image.single, True)
         cdef Py_ssize_t[3] frame = signal.shape + (1,) * (3 - signal.ndim)
         cdef Py_ssize_t[3] corner = (0, 0, 0)
+        self.frame = frame
         cdef Py_ssize_t g, i, a, b, count = sources.shape[0]
         ends = np.add(corners, [self.shape[i] for i in range(signal.ndim)])
         if np.min(corners) < 0 or np.any(ends > signal.shape) or np.diff(starts).max() > self.most:

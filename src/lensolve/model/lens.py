@@ -45,7 +45,12 @@ class Lens:
 
     @cached_property
     def pyramid(self) -> Pyramid:
-        return Pyramid(self.blur.domain_shape, self.blur.dtype, self.blur.device)
+        return Pyramid(
+            self.blur.domain_shape,
+            self.blur.dtype,
+            self.blur.device,
+            self.blur.boundary != "reflect",
+        )
 
     @cached_property
     def averages(self) -> list[float]:

@@ -23,6 +23,8 @@ from .variances.marginals import Marginals, bound_curvature
 from .variances.short_blur import short_blur_variances
 from .variances.sums import SOLVES, Regions
 
+_AGREEMENT = 0.15  # of two estimates of a variance: their difference over their sum
+_DRAWS = 100  # which give a deviation to 7%
 _INDUCED = 8  # draws of the sources' errors, where a factor gives the rest
 
 
@@ -128,12 +130,12 @@ class Posterior:
             return source_table(0, len(self.grid.shape))
         return self.catalogue.table(self.grid.unit)
 
-    def draw(self, rng: Any, marginals: Marginals | None) -> Array:
+    def draw(self, rng: Any, marginals: Marginals | None, rtol: float = 0.03) -> Array:
         """A scene. The `marginals`, if there are bounds, bend it to stay within them."""
         forcing, errors = self.curvature.perturbation(rng), 0.0
         if self.catalogue:
             forcing += self._source_forcing(errors := self.catalogue.draw_errors(rng))
-        offset = solved(self.curvature, forcing, 1e-3 if self.exact else 0.03)
+        offset = solved(self.curvature, forcing, 1e-3 if self.exact else rtol)
         if self._level_error:
             offset += self._level_error.draw(rng)
         offset = self.in_frame(offset)
@@ -151,22 +153,39 @@ class Posterior:
         """That of the sum over each region 0 to ``count - 1``. `index` is -1 outside them.
 
         Regions that lie far apart share a solve, each with a random sign (Hutchinson's estimator).
+        If two sets of signs disagree, the regions are not independent enough for that.
         """
-        regions, variances = Regions(index, count), np.zeros(count)
-        signs = np.random.default_rng(self.seed).choice([-1.0, 1.0], count)
-        for group in np.unique(regions.groups):
-            members = regions.groups == group
-            weights = np.append(signs * members, 0)[index]
-            smooth, sources = self._variance_parts(weights, 0.01 if count <= SOLVES else 0.2)
-            variances += totals(index, count, smooth)
-            if self.catalogue:
-                nearest = regions.nearest(group, self.catalogue.sources[:, POSITION])
-                variances += np.bincount(nearest, sources, count)
-        return variances.clip(0) ** 0.5 * self.grid.unit
+        regions, rng = Regions(index, count), np.random.default_rng(self.seed)
+        variances, doubtful = np.zeros(count), np.arange(count)
+        if count > 2 * SOLVES:
+            first, second = (self._shared_solves(regions, rng) for _ in range(2))
+            variances = (first + second) / 2 * self.grid.unit**2
+            doubtful = np.flatnonzero(abs(first - second) > _AGREEMENT * (first + second))
+            if 10 * len(doubtful) > count:  # then some of the rest agree only by chance
+                doubtful = np.arange(count)
+        if len(doubtful) > _DRAWS:
+            sums = [totals(index, count, self.draw(rng, None, 0.1)) for _ in range(_DRAWS)]
+            variances[doubtful] = np.var(sums, axis=0, ddof=1)[doubtful]
+        else:
+            variances[doubtful] = [self.deviation_of_sum(1.0 * (index == k)) ** 2 for k in doubtful]
+        return variances**0.5
 
     def log_evidence(self) -> float:
         curvature = Hessian(Information(self.model, self.x), self.penalty.gaussian(self.x))
         return log_evidence(curvature, self.penalty, self.x)
+
+    def _shared_solves(self, regions: Regions, rng: Any) -> Array:
+        """The variance of each region's sum, in the solver's units."""
+        index, count = regions.index, len(regions.groups)
+        signs, variances = rng.choice([-1.0, 1.0], count), np.zeros(count)
+        for group in np.unique(regions.groups):
+            weights = np.append(signs * (regions.groups == group), 0)[index]
+            smooth, sources = self._variance_parts(weights, 0.3)
+            variances += totals(index, count, smooth)
+            if self.catalogue:
+                nearest = regions.nearest(group, self.catalogue.sources[:, POSITION])
+                variances += np.bincount(nearest, sources, count)
+        return variances
 
     def _variance_parts(self, weights: Array, rtol: float) -> tuple[Array, Array]:
         """Each sample's and each source's part in the variance of a weighted sum."""

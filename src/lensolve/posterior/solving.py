@@ -89,18 +89,25 @@ def first_law(setting: Setting, noise: NoiseLaw | None) -> NoiseLaw:
 def with_sources(setting: Setting, law: NoiseLaw, prior: Prior | None) -> Setting:
     """The setting with the sources that it asks for, found and fitted."""
     given = setting.sources if np.ndim(setting.sources) else None
-    # A point's flux would break an upper bound, and its error needs independent noise.
-    possible = setting.blur and np.isinf(setting.bounds[1]).all() and not law.correlated
-    if given is None and not (possible and setting.sources and prior and prior.adaptive):
+    possible = setting.blur and not law.correlated
+    wanted = (
+        len(given)
+        if given is not None
+        else possible and setting.sources and prior and prior.adaptive
+    )
+    if not wanted:
         return setting
-    if given is not None and not len(given):
-        return setting
-    if given is not None and not possible:
+    if not possible:
         raise ValueError(
-            "point sources need a convolution, independent noise and no upper bound; "
-            "leave out `sources`"
+            "point sources need a convolution and independent noise; leave out `sources`"
         )
-    return replace(setting, catalogue=_model(setting, law, prior).find_sources(given))
+    model = _model(setting, law, prior)
+    catalogue, room = model.find_sources(given), float(np.min(model.bounds[1]))
+    if catalogue and room < np.inf and (catalogue.picture() + catalogue.beneath).max() > room:
+        if given is None:
+            return setting
+        raise ValueError("the point sources are brighter than the upper bound allows; raise it")
+    return replace(setting, catalogue=catalogue)
 
 
 def calibrate(

@@ -110,8 +110,13 @@ class Calibration:
             > stars.normal_equations(0 * start)[2] - _CONVINCING
         ):
             return 0 * start, 0.0, np.inf if start.any() else 0.0
+        changed = 0.1 * abs(self._family.psf(fitted) - self.given.psf).sum() / psf.sum()
         sway, step = terms @ psf / (psf @ psf) @ vectors, fitted - start
-        return fitted, float(np.sum(sway**2 / (values + prior))) ** 0.5, step @ information @ step
+        return (
+            fitted,
+            float(np.sum(sway**2 / (values + prior)) + changed**2) ** 0.5,
+            step @ information @ step,
+        )
 
 
 class _Family:

@@ -10,6 +10,7 @@ import numpy as np
 import scipy.sparse
 
 from .._typing import Array
+from ..operators.boundaries import source_of
 from .response import FLUX, POSITION, SIZE, PointResponse
 
 _LEAST_VARIANCE = 0.2  # of a resolved source as it is drawn; any less would move its centroid
@@ -151,7 +152,8 @@ class Catalogue:
                 variance = (sources[:, SIZE, None] * response.core[axis]).clip(_LEAST_VARIANCE)
                 shares = np.exp(-((near - place) ** 2) / (2 * variance))
                 shares /= shares.sum(axis=1, keepdims=True)
-                shares *= wraps | ((near >= 0) & (near < size))
-            index = (index[:, :, None] * size + near[:, None] % size).reshape(len(rows), -1)
+                shares *= wraps | response.mirrored | ((near >= 0) & (near < size))
+            near = source_of(near, size, "periodic" if wraps else "reflect")
+            index = (index[:, :, None] * size + near[:, None]).reshape(len(rows), -1)
             values = (values[:, :, None] * shares[:, None]).reshape(index.shape)
         return index, values

@@ -47,8 +47,26 @@ class Detector:
         """New positions in a `whitened` residual, away from the `known` ones."""
         outputs = [(f.apply_adjoint(whitened), f.frame) for f in (self.plain, *self.sharp)]
         outputs[0][0][...] *= self._gain
-        found = np.concatenate([self._peaks_of(*output) for output in outputs])
+        plain, *sharp = (self._peaks_of(*output) for output in outputs)
+        # A sharp filter rings at the frame's edge.
+        found, frame = np.concatenate(sharp), np.array(self.response.frame)
+        clearance = np.minimum(found[:, :-1], frame - 1 - found[:, :-1])
+        inside = (clearance > self.response.core**0.5) | (frame <= self.response.window)
+        found = np.vstack([plain, found[inside.all(axis=1)]])
+        found[:, :-1] = self.response.folded(found[:, :-1])
         unit = np.append(_APART * self.response.core**0.5, 1).clip(1)
+        if self.response.given.boundary == "periodic":  # a source on the seam shows at both ends
+            shifts = [
+                np.append(s, 0)
+                for s in np.array([*product((0, -1, 1), repeat=len(frame))])[1:] * frame
+            ]
+            near = found[
+                (np.minimum(found[:, :-1], frame - 1 - found[:, :-1]) < self.response.window).any(
+                    axis=1
+                )
+            ]
+            twins = np.vstack([near + shift for shift in shifts])
+            found = found[~_outdone(found / unit, twins / unit, 1.0, 2.0)]
         found = found[~_outdone(found / unit, found / unit, 1.0)]
         found = found[~_outdone(found / unit, self._tried / unit, _RETRY)]
         known = np.column_stack([known, np.full(len(known), np.inf)])

@@ -12,6 +12,7 @@ from .response import FLUX, POSITION, SIZE, PointResponse
 LARGEST_ERROR = 0.05  # of a PSF, relative
 _WINGS = 0.7  # the power of the PSF to which its error is proportional, as wings are known least
 _TEXTURE = 2.0  # how much rougher than its surroundings a window may be by chance
+_RIM = 3  # samples past its array to which a PSF's error may reach
 _SMOOTH = {1: 3, 2: 6, 3: 10}  # modes that are left to the extended light, by the number of axes
 
 
@@ -55,14 +56,14 @@ def psf_errors(
     The second is None if no point shows an error. Neighbouring data share their error, so it counts
     as often as a source has samples.
     """
-    psf, frame = response.psf, np.array(response.frame)
+    psf, frame = np.pad(response.psf, _RIM), np.array(response.frame)
     errors, variances = np.zeros(len(points)), np.zeros_like(residual)
     excess = misfits(response, points, residual, weights)
     for k in np.flatnonzero(excess):
-        start = np.rint(points[k, POSITION]).astype(int) - response.origin
+        start = np.rint(points[k, POSITION]).astype(int) - response.origin - _RIM
         low, high = start.clip(0, frame), (start + psf.shape).clip(0, frame)
         seen = tuple(map(slice, low, high))
-        widths = (points[k, SIZE] * response.core) ** 0.5
+        widths = (points[k, SIZE] * response.core + 0.5) ** 0.5  # and past any sharp edge
         profile = scipy.ndimage.gaussian_filter(psf, widths, mode="constant")
         envelope = (abs(profile / profile.max()) ** _WINGS * profile.max()) ** 2
         squares = points[k, FLUX] ** 2 * envelope[*map(slice, low - start, high - start)]

@@ -44,6 +44,8 @@ def split_peak(psf: Array) -> tuple[Peak | None, Array]:
     trials = np.array([_detail(gaussian(places, narrowing)) for narrowing in _NARROWINGS])
     fluxes = trials @ detail / np.sum(trials**2, axis=1)
     best = np.argmax(fluxes * (trials @ detail))
+    if fluxes[best] * (trials[best] @ detail) < 0.7 * (detail @ detail):  # an edge, not a peak
+        return None, psf
     peak = Peak(float(fluxes[best]), centre, variances * _NARROWINGS[best])
     return peak, psf - peak.flux * gaussian(list(map(np.arange, psf.shape)), _NARROWINGS[best])
 

@@ -77,7 +77,7 @@ def measure(
         field = response.confusion(tuple(shape.tolist()))
         fitter = response.device.window_fit(
             response.parts(shape), shape.tolist(),
-            field.modes, field.spectra, field.costs, field.ranks, MOST_BLENDED,
+            field.modes, field.spectra, field.costs, field.ranks, MOST_BLENDED, response.mirrored,
         )  # fmt: skip
         sources, centres, precisions = found["parameters"][rows], prior[0][rows], prior[1][rows]
         roots, plain, proposed, found["overlap"][rows], chi_square = fitter.fit(

@@ -10,6 +10,7 @@ import scipy
 
 from .._typing import Array, Shape
 from ..operators import Convolution
+from ..operators.boundaries import extend, fold
 from .confusion import Confusion
 from .peak import split_peak
 
@@ -35,12 +36,13 @@ class PointResponse:
     def __init__(self, blur: Convolution) -> None:
         self.given, self.device = blur, blur.device
         self.origin, self.frame = blur.origin, blur.range_shape
+        self.mirrored = blur.boundary == "reflect"
         self._set_psf(blur.device.to_host(blur.weights).astype(float))
         self.core = core_variances(self.psf)
         self.before, self.after = _window(self.psf, self.origin, self.core**0.5)
         self.window = tuple(np.minimum(self.before + self.after + 1, self.frame).tolist())
         self._confusions: dict[Shape, Confusion] = {}
-        if self._peak is None and blur.boundary in ("open", "periodic"):
+        if self._peak is None and blur.boundary != "zero":
             self._blur = blur
 
     def with_psf(self, psf: Array, origin: Shape) -> "PointResponse":
@@ -64,29 +66,32 @@ class PointResponse:
 
     def change(self, sources: Array, amounts: Array) -> Array:
         """That of their light. An amount is a change of flux, or the flux times another's."""
-        blur, sources = self._blur, self._on_grid(sources)
-        grid = self.device.xp.zeros(blur.domain_shape, blur.dtype)
-        self.interpolator().spread(sources, amounts, grid, False)
-        light = blur.apply(grid)
+        light = self._blur.apply(self._spread(self.interpolator(), sources, amounts))
         if self._peak:
-            grid[...] = 0
-            self._peak_profile().spread(sources, self._peak.flux * amounts, grid, False)
-            light += grid[blur.frame]
+            peaks = self._spread(self._peak_profile(), sources, self._peak.flux * amounts)
+            light += peaks[self._blur.frame]
         return light
 
     def amounts(self, sources: Array, values: Array) -> Array:
         """The adjoint of `change`."""
-        blur, sources = self._blur, self._on_grid(sources)
-        grid, (amounts, more) = blur.apply_adjoint(values), np.zeros((2, *sources.shape))
-        self.interpolator().spread(sources, amounts, grid, True)
+        grid = self._blur.apply_adjoint(values)
+        amounts = self._gather(self.interpolator(), sources, grid)
         if self._peak:
-            grid[...], grid[blur.frame] = 0, self._peak.flux * values
-            self._peak_profile().spread(sources, more, grid, True)
-        return amounts + more
+            grid[...], grid[self._blur.frame] = 0, self._peak.flux * values
+            amounts += self._gather(self._peak_profile(), sources, grid)
+        return amounts
+
+    def folded(self, positions: Array) -> Array:
+        """Those outside a frame that wraps or is mirrored, as their images inside it."""
+        sizes = np.array(self.frame)
+        if self.mirrored:
+            return sizes - 0.5 - abs((positions + 0.5) % (2 * sizes) - sizes)
+        return (positions + 0.5) % sizes - 0.5 if self.given.boundary == "periodic" else positions
 
     def interpolator(self) -> Any:
         """The weights on the samples that stand for a source, before any blur."""
-        return self.device.source_profile(self.core, LARGEST_SIZE, *np.zeros((2, len(self.core))))
+        none = np.zeros(len(self.core))
+        return self.device.source_profile(self.core, LARGEST_SIZE, none, none, self._is_box)
 
     def parts(self, window: Array) -> list[tuple[Any, Array, Shape]]:
         """Each profile, with the kernel that blurs it and its origin, for such a window."""
@@ -106,21 +111,43 @@ class PointResponse:
     def _blur(self) -> Convolution:
         """Onto the data, from a grid that also holds sources just outside the frame."""
         given = self.given
-        boundary = "periodic" if given.boundary == "periodic" else "open"
+        boundary = "open" if given.boundary == "zero" else given.boundary
         kernel = self._rest.astype(given.dtype)
         return Convolution(kernel, self.frame, boundary, self.origin, given.workers)
 
     def _set_psf(self, psf: Array) -> None:
         self.psf, (self._peak, self._rest) = psf, split_peak(psf)
         vars(self).pop("_blur", None)
+        # The edges of a box lie between samples, so that linear interpolation moves it exactly.
+        self._is_box = bool(np.all((psf == 0) | (psf > 0.99 * psf.max())))
 
     def _peak_profile(self) -> Any:
         assert self._peak is not None
         offset = self._peak.centre - self.origin
         return self.device.source_profile(self.core, LARGEST_SIZE, offset, self._peak.variances)
 
+    def _spread(self, profile: Any, sources: Array, amounts: Array) -> Array:
+        shape, margins = self._blur.domain_shape, self._margins
+        grid = self.device.xp.zeros(np.add(shape, 2 * margins), self._blur.dtype)
+        profile.spread(self._on_grid(sources), amounts, grid, False)
+        return (
+            fold(grid, tuple(margins.tolist()), shape, "reflect").copy() if self.mirrored else grid
+        )
+
+    def _gather(self, profile: Any, sources: Array, grid: Array) -> Array:
+        """The adjoint of `_spread`."""
+        if self.mirrored:
+            grid = extend(grid, [(m, m) for m in self._margins], "reflect", self.device.xp)
+        profile.spread(self._on_grid(sources), amounts := np.zeros_like(sources), grid, True)
+        return amounts
+
+    @property
+    def _margins(self) -> Array:
+        """Round a mirrored grid, for what is to be folded back onto it."""
+        return self.mirrored * (8 + (7 * self.core**0.5).astype(int))
+
     def _on_grid(self, sources: Array) -> Array:
-        return sources + [0, *(part.start for part in self._blur.frame), 0]
+        return sources + [0, *([side.start for side in self._blur.frame] + self._margins), 0]
 
 
 def cropped(psf: Array, origin: Shape, before: Array, after: Array) -> tuple[Array, Shape]:

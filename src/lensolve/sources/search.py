@@ -58,7 +58,7 @@ def find_sources(
         search.update(everything=False)
         search.prune(_PROVISIONAL, final=False)
         search.end_round()
-        clear = np.count_nonzero(search.significance(final=True) > _PROVISIONAL)
+        clear = np.sum((search.significance(final=True) > _PROVISIONAL) | search.found["stale"])
         if given is None and not clear:
             return None
         if most >= clear and not recalibrated:
@@ -70,7 +70,7 @@ def find_sources(
         if not len(search.found):
             return None
         last = done + 1 == _SETTLING or not search.found["restless"].any()
-        search.begin_round(wings=False)
+        search.begin_round(wings=not done)
         search.update(everything=last)
         if last:
             break
@@ -85,8 +85,15 @@ class _Search:
         self.response, self.readings, self.given = response, readings, given
         self.calibration = Calibration(response)
         self.local_mean = LocalMean(response.frame, spacing(response.window, 2), response.given)
+        fine = tuple(max(n // 4, 1) for n in response.window)
+        self._fine_mean = LocalMean(response.frame, fine, response.given)
         # Until a source is in the model, its own readings must set their noise.
         self.least = readings.values - 3 / readings.weigh(readings.values).clip(1e-30) ** 0.5
+        if readings.photon:  # a few counts tell that only together
+            nearby = self._fine_mean(readings.values, readings.trust).clip(
+                None, 20 * readings.photon
+            )
+            self.least = np.maximum(self.least, nearby / 2)
         self.level = self.local_mean(readings.values, readings.trust)
         #: The mean and the precision of a resolved source's size.
         self.size_prior = 0.0, _FREE
@@ -96,6 +103,11 @@ class _Search:
             self.detector = Detector(response)
             self.found = new_sources(*_saturated_cores(readings.saturated, response))
         else:
+            if twins := scipy.spatial.KDTree(given / response.core**0.5).query_pairs(0.3):
+                raise ValueError(
+                    f"sources has two positions at {given[min(twins)[0]].tolist()} that the PSF "
+                    "cannot tell apart; leave one out"
+                )
             self.found = new_sources(given)
             self.found["resolved"] = self.found["new"] = self.found["free"] = False
 
@@ -114,7 +126,7 @@ class _Search:
         self.level = self.local_mean(rest, self.weights)
         self.level += self.local_mean(rest - self.level, self.weights)  # Tukey's twicing
         self.signal = self.readings.values - self.level
-        inside = self.response.holds(self.sources[:, POSITION])
+        inside = self.response.holds(self.response.folded(self.sources[:, POSITION]))
         points = self.found[inside & ~self.found["resolved"] & (self.found["noise"] > 0)]
         calibration, sources, weights = self.calibration, self.sources, self.weights
         wings = len(sources) and (wings or calibration.wings.shares.any())
@@ -170,6 +182,7 @@ class _Search:
         # For counts, the likelihood ratio is near the score with a third of the source's own noise.
         variance += np.maximum(noise - 2 / 3 * self.readings.photon * flux, noise / 3)
         variance += (self.calibration.tolerance * self.found["overlap"]) ** 2
+        variance += self.calibration.wings.unsure(self.sources[:, POSITION]) ** 2
         return np.nan_to_num(flux / (variance + 1e-300) ** 0.5)
 
     def prune(self, threshold: float, final: bool) -> None:
@@ -179,7 +192,8 @@ class _Search:
         found, sources, score = self.found, self.sources, self.significance(final)
         pairs = close_pairs(self.response, sources)
         large = sources[:, SIZE] >= LARGEST_SIZE
-        large[pairs[(sources[pairs, SIZE] > LARGEST_SIZE / 2).all(axis=1)]] = True  # one object
+        broad = (sources[:, SIZE] > LARGEST_SIZE / 2) & (score > _PROVISIONAL)
+        large[pairs[broad[pairs].all(axis=1)]] = True  # parts of one larger object
         self.oversized = np.vstack([self.oversized, found["size"][large & (score > _PROVISIONAL)]])
         score[large | ~self.detector.sees(sources[:, POSITION])] = 0
         dropped = (score < threshold) | (self.significance(final=True) < _HOPELESS)
@@ -198,6 +212,7 @@ class _Search:
 
     def catalogue(self) -> Catalogue:
         response, sources, points = self.response, self.sources.copy(), ~self.found["resolved"]
+        sources[:, POSITION] = response.folded(sources[:, POSITION])
         light = response.light(sources)
         rest, errors = self.readings.values - light, np.zeros(len(sources))
         bright = (LARGEST_ERROR * sources[:, FLUX]) ** 2 > self.found["noise"]
@@ -215,7 +230,8 @@ class _Search:
         further[:, POSITION] = errors[:, None] * response.core**0.5 / 2
         deviations = np.linalg.norm(self.found["root"][points, POSITION], axis=2)
         sources[points, POSITION] = judge_positions(sources[points, POSITION], deviations)
-        rows = _with_hosts(self.found, sources, covariance_root(self.found, further))
+        share = 1 - self.found["noise"] / (self.found["variance"] + further[:, FLUX] ** 2)
+        rows = _with_hosts(sources, points, share, covariance_root(self.found, further))
         notes = {
             "psf_corrected": response is not self.calibration.given or wings is not None,
             "psf_growth": (1 + self.calibration.growth) ** 0.5 - 1,
@@ -226,12 +242,11 @@ class _Search:
 
     def _beneath(self, rest: Array, light: Array, tempering: Array) -> tuple[Array, Array]:
         """The `rest` of the data with the sources' noise calmed, and the factor on its variance."""
-        response, weights, level = self.response, self.weights, self.level
+        weights, level = self.weights, self.level
         around = self.local_mean(weights)
         lit = light**2 * around
         calming = 1 - (1 - weights / around.clip(1e-30)).clip(0) * lit / (1 + lit)
-        fine = tuple(max(n // 4, 1) for n in response.window)
-        fine_mean, kept = LocalMean(response.frame, fine, response.given), 1.0
+        fine_mean, kept = self._fine_mean, 1.0
         if tempering is not None:
             weights, calming, kept = weights * tempering, calming * tempering, fine_mean(tempering)
             level = self.local_mean(rest, weights)
@@ -281,21 +296,22 @@ class _Search:
         return before != found["resolved"]
 
 
-def _with_hosts(found: Array, sources: Array, root: Array) -> tuple[Array, Array, Array]:
+def _with_hosts(
+    sources: Array, points: Array, share: Array, root: Array
+) -> tuple[Array, Array, Array]:
     """Add a dark, resolved source beneath each point whose flux is in doubt for extended light.
 
     Whatever such a point has too much, it took from there. So the host's error is the opposite of
     that part of the point's. Returns the sources, which are points, and their covariance's root.
     """
-    share, width = 1 - found["noise"] / found["variance"], sources.shape[1]
-    hosted = np.flatnonzero(~found["resolved"] & (share > 0.3))
+    hosted, width = np.flatnonzero(points & (share > 0.15)), sources.shape[1]
     hosts = sources[hosted]
     hosts[:, FLUX], hosts[:, SIZE] = 0, _HOST
     # A wider source needs more flux to stand in for a point.
-    factors = -share[hosted] * (1 + _HOST / 2) ** ((width - 2) / 2)
+    factors = -(share[hosted] ** 0.5) * (1 + _HOST / 2) ** ((width - 2) / 2)
     entries = factors, (np.arange(len(hosted)) * width, hosted * width)
     errors = scipy.sparse.csr_array(entries, (hosts.size, sources.size)) @ root
-    points = np.append(~found["resolved"], np.zeros(len(hosts), bool))
+    points = np.append(points, np.zeros(len(hosts), bool))
     return np.vstack([sources, hosts]), points, scipy.sparse.vstack([root, errors], "csr")
 
 

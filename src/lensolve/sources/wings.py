@@ -35,6 +35,7 @@ class Wings:
         self.given, self.shares = response, np.zeros(2)
         self.misplaced: Array = None
         self.flux_error = 0.0
+        self._beyond: Array = None
 
     def update(self, sources: Array, rest: Array, weights: Array) -> PointResponse | None:
         """The response that the `rest` of the data ask for, unless it is that which they had."""
@@ -51,6 +52,7 @@ class Wings:
             Convolution(kernel, rest.shape, "zero", origin, given.device.workers).apply(fluxes)
             for kernel in kernels.astype(rest.dtype)
         ]
+        self._beyond = terms[1]
         steps, deviations = self._regress(terms, rest, outside)
         shown = abs(steps) > 0.03 if self.shares.any() else steps / _LEAST > 1
         if not (shown & (abs(steps) > _SIGNIFICANT * deviations)).any():
@@ -65,6 +67,14 @@ class Wings:
         psf = np.pad(given.psf, np.subtract(origin, given.origin)[:, None])
         psf += np.tensordot(self.shares, kernels, 1)
         return given.with_psf(psf * (given.psf.sum() / psf.sum()), origin)
+
+    def unsure(self, positions: Array) -> Array:
+        """The flux at each position that may be the light of wings past the array."""
+        if self._beyond is None:
+            return np.zeros(len(positions))
+        given = self.given
+        places = np.rint(positions).astype(int).clip(0, np.subtract(given.frame, 1))
+        return self._beyond[*places.T] * (0.3 * given.psf.sum() / np.sum(given.psf**2))
 
     def _regress(self, terms: list[Array], rest: Array, weights: Array) -> tuple[Array, Array]:
         """The share of each term in the `rest` above its broad mean, and their deviations."""

@@ -21,6 +21,7 @@ from ..pooling import pooled
 from ..screening import readings_of
 
 _TORUS = {1: 2**15, 2: 512, 3: 128}  # on which a response is traced, by the number of axes
+_LOOSENINGS = 12
 _TAIL = 1e-3  # of the estimate's response to a reading, which may fall outside the overlap
 
 
@@ -92,7 +93,15 @@ def _frame_parameters(frame: Request) -> tuple[dict[str, Any], list[int], bool]:
     numbers = np.arange(patches.count)
     changes, model = pooled(patches, numbers, frame.noise, "estimated on sample patches")
     prior, stack = changes["prior"], patches.stack(numbers)
-    reach = _reach(model, prior.with_scale(prior.scale * 2.0**frame.sharpness), frame.frame_shape)
+    # On an empty sky the fitted prior would average over any distance, which no tile can.
+    farthest = np.maximum(_TORUS[len(frame.axes)] // 8, 4 * np.array(frame.psf_shape))
+    for _ in range(_LOOSENINGS):
+        reach = _reach(
+            model, prior.with_scale(prior.scale * 2.0**frame.sharpness), frame.frame_shape
+        )
+        if not (frame.wanted_prior.unknown and prior.adaptive and (reach > farthest).any()):
+            break
+        changes["prior"] = prior = replace(prior, deviations=tuple(4 * np.array(prior.deviations)))
     if not is_automatic(frame.bounds):
         return changes, reach, False
     law = replace(stack, noise=changes["noise"]).with_arrays(stack.arrays()).noise
@@ -123,6 +132,4 @@ def _reach(model: Model, prior: Any, shape: Shape) -> list[int]:
             line = np.moveaxis(power, axis, 0).reshape(size, -1).sum(axis=1)
             tail = np.bincount(distance, line)[::-1].cumsum()
             reach[axis] = max(reach[axis], np.count_nonzero(tail > _TAIL**2 * tail[-1]))
-    if prior.adaptive:  # on an empty sky the filter has no end, but nor does it change anything
-        reach = np.minimum(reach, np.maximum(torus[0] // 8, 4 * np.array(blur.weights.shape)))
     return (reach + np.array(blur.weights.shape) // 2 + 2).tolist()

@@ -18,7 +18,7 @@ class Regions:
 
     def __init__(self, index: Array, count: int) -> None:
         self.index, self.groups = index, np.arange(count)
-        if count <= SOLVES:
+        if count <= 2 * SOLVES:
             return
         inside = np.flatnonzero(index >= 0)
         labels = index.reshape(-1)[inside]

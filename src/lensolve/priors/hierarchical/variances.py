@@ -114,21 +114,23 @@ class _Alternation:
         self.seam = (
             _seam(plain.grid) if plain.grid.boundary == "open" and plain.grid.frame else None
         )
+        if self.seam is not None:  # loose enough for the step between them, which x spans smoothly
+            step = Roughness(plain.grid, (0, *plain.precisions[1:]), plain.weight).energy(x)
+            self.seam_weight = _SEAM / max(float((step * self.seam).mean() / self.seam.mean()), 1)
         self._update_baseline()
 
     def penalty(self, scale: float, stationary: bool = False) -> Roughness:
         precisions = tuple(c / scale**2 for c in self.plain.precisions)
         weight = self.plain.weight if stationary else self.weights()
+        if self.seam is not None:  # so that neither edge is felt at the other
+            weight = weight * (self.seam_weight / weight) ** self.seam
         edge = None if self.covered else self.crossover.roughness
         return Roughness(self.plain.grid, precisions, weight, self.baseline, self.lift.values, edge)
 
     def weights(self) -> Array:
         weight = self.scene.data.symbol.weight + self.beyond
         floor = self.covered * _PSF_ERROR**2 * self.crossover.balance
-        weight = self.plain.grid.device.axpby(_STIFFENING, self.weight, floor, weight)
-        if self.seam is not None:  # so that neither edge's variance is felt at the other
-            weight *= (_SEAM / weight) ** self.seam
-        return weight
+        return self.plain.grid.device.axpby(_STIFFENING, self.weight, floor, weight)
 
     def update_scene(self, scale: float = 1.0) -> float:
         """Returns the share of the flux that is missing."""
