@@ -183,7 +183,7 @@ def cases(half: str, side: int = 192, repeats: int = 1) -> Iterator[Case]:
 
 
 def mixed_cases(side: int = 192) -> Iterator[Case]:
-    """As `cases`, for the `MIXED` scenes. The faintest point's peak is half the extended light's."""
+    """As `cases`, for the `MIXED` scenes. The faintest point adds half the peak count."""
     rng = np.random.default_rng(2)
     for name, (make, count, decades) in MIXED.items():
         scene = make(rng, side + 2 * MARGIN)

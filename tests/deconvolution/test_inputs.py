@@ -188,6 +188,14 @@ def test_a_dark_frame_keeps_its_counts(shape, rate, width):
     assert abs(result.fitted.sum() - data.sum()) < data.sum() ** 0.5
 
 
+def test_the_counts_of_dark_frames_are_kept_whatever_the_draw():
+    for seed in range(12):
+        data = np.random.default_rng(seed).poisson(0.003, (48, 48))
+        data[24, 0] += 1
+        result = ls.deconvolve(data, ls.psf.gaussian((0.1, 0.1)), noise=noise.Poisson())
+        assert abs(result.fitted.sum() - data.sum()) < 2 * data.sum() ** 0.5
+
+
 def test_a_saturated_peak_is_restored_above_the_level():
     truth = 20 + 3000 * np.exp(-np.sum((np.mgrid[:32, :32] - 16) ** 2, axis=0) / 18)
     data = np.random.default_rng(5).poisson(ndimage.convolve(truth, PSF)).clip(None, 1500)

@@ -495,7 +495,8 @@ cdef class WindowFit:
         """Fit each group of `sources` in turn, in place, to the `signal` less the others' `light`.
 
         Group g holds the rows from ``starts[g]`` to ``starts[g + 1]``, and its window begins at
-        ``corners[g]``. Each parameter has a normal prior. `light` is kept up to date.
+        ``corners[g]``, on a torus. Each parameter has a normal prior. `light` is kept up
+        to date.
 
         Returns, for each source: its rows of a root of the group's covariance (NaN if there is
         none), the same from the noise alone, where the last step would have taken it without
@@ -509,8 +510,7 @@ cdef class WindowFit:
         cdef Py_ssize_t[3] corner = (0, 0, 0)
         self.frame = frame
         cdef Py_ssize_t g, i, a, b, count = sources.shape[0]
-        ends = np.add(corners, [self.shape[i] for i in range(signal.ndim)])
-        if np.min(corners) < 0 or np.any(ends > signal.shape) or np.diff(starts).max() > self.most:
+        if signal.ndim != self.profile.ndim or np.diff(starts).max() > self.most:
             raise ValueError("a group does not fit its window")
         found = (
             np.zeros((2, count * self.width, self.most * self.width)),
@@ -592,15 +592,16 @@ cdef void read_window(
     WindowFit fit, const real* signal, const real* weights, const real* light,
     const Py_ssize_t* frame, const Py_ssize_t* corner,
 ) noexcept nogil:
-    cdef Py_ssize_t i, j, k, at, n = 0
+    cdef Py_ssize_t i, j, k, at, row, n = 0
     cdef double total = 1e-300
     for i in range(fit.shape[0]):
         for j in range(fit.shape[1]):
-            at = ((corner[0] + i) * frame[1] + corner[1] + j) * frame[2] + corner[2]
-            for k in range(at, at + fit.shape[2]):
-                fit.window[0, n], fit.window[2, n] = signal[k], light[k]
-                fit.window[1, n] = sqrt(weights[k])
-                total += weights[k]
+            row = wrapped(corner[0] + i, frame[0]) * frame[1] + wrapped(corner[1] + j, frame[1])
+            for k in range(fit.shape[2]):
+                at = row * frame[2] + wrapped(corner[2] + k, frame[2])
+                fit.window[0, n], fit.window[2, n] = signal[at], light[at]
+                fit.window[1, n] = sqrt(weights[at])
+                total += weights[at]
                 n += 1
     fit.mean_weight = total / n
 
@@ -608,10 +609,11 @@ cdef void read_window(
 cdef void write_window(
     WindowFit fit, real* light, const Py_ssize_t* frame, const Py_ssize_t* corner
 ) noexcept nogil:
-    cdef Py_ssize_t i, j, k, at, n = 0
+    cdef Py_ssize_t i, j, k, at, row, n = 0
     for i in range(fit.shape[0]):
         for j in range(fit.shape[1]):
-            at = ((corner[0] + i) * frame[1] + corner[1] + j) * frame[2] + corner[2]
-            for k in range(at, at + fit.shape[2]):
-                light[k] = <real>fit.window[2, n]
+            row = wrapped(corner[0] + i, frame[0]) * frame[1] + wrapped(corner[1] + j, frame[1])
+            for k in range(fit.shape[2]):
+                at = row * frame[2] + wrapped(corner[2] + k, frame[2])
+                light[at] = <real>fit.window[2, n]
                 n += 1

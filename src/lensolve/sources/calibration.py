@@ -104,13 +104,14 @@ class Calibration:
             costs = np.sum(np.log1p(values / priors) - pulls**2 / (values + priors), axis=1)
             prior = float(priors[costs.argmin(), 0])
             fitted = vectors @ (pulls / (values + prior))
+        changed = abs(self._family.psf(fitted) - self.given.psf).sum() / psf.sum()
         cost = stars.normal_equations(fitted)[2] + prior * fitted @ fitted
-        if (
-            cost + np.log1p(values / prior).sum()
-            > stars.normal_equations(0 * start)[2] - _CONVINCING
-        ):
+        cost += np.log1p(values / prior).sum() + _CONVINCING
+        # Only a second point tells a slightly wrong PSF from the core of a host.
+        alone = len(points) == 1
+        if cost > stars.normal_equations(0 * start)[2] or (alone and changed < 2 * _TOLERANCES[1]):
             return 0 * start, 0.0, np.inf if start.any() else 0.0
-        changed = 0.1 * abs(self._family.psf(fitted) - self.given.psf).sum() / psf.sum()
+        changed *= 0.5 if alone else 0.1
         sway, step = terms @ psf / (psf @ psf) @ vectors, fitted - start
         return (
             fitted,

@@ -9,7 +9,7 @@ from .response import FLUX, POSITION, SIZE, PointResponse
 BLENDED = 3.3  # deviations of the core, within which sources are fitted together
 MOST_BLENDED = 6
 #: The most steps of a fit, and its tolerance in deviations: on the way, and at the end.
-_LIMITS = (4, 0.3), (8, 0.1)
+_LIMITS = (7, 0.3), (10, 0.1)
 
 
 def new_sources(positions: Array, margins: Array = 0) -> Array:
@@ -122,7 +122,8 @@ def _windows(
     base = response.before + response.after + 1
     halves = np.ceil(2 * (high - low) / base - 2.3).max(axis=1, keepdims=True).clip(0, 4)
     shapes = np.minimum(base + halves.astype(int) * (base // 2), response.frame)
-    return shapes, ((low + high - shapes) // 2).clip(0, response.frame - shapes)
+    corners, wraps = (low + high - shapes) // 2, response.given.boundary == "periodic"
+    return shapes, corners if wraps else corners.clip(0, response.frame - shapes)
 
 
 def _flux_variances(roots: Array) -> Array:

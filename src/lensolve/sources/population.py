@@ -17,7 +17,7 @@ _NODES = np.concatenate(
 )
 _WIDTHS = np.gradient(_NODES) / 2
 #: What is believed before any source is seen, counted in sources.
-_BELIEF = np.where(_NODES == 0, 1.0, np.where(_NODES < UNRESOLVED, 0.03, 0.1))
+_BELIEF = np.where(_NODES == 0, 0.5, np.where(_NODES < UNRESOLVED, 0.03, 0.1))
 _UPDATES = 30
 _ON_SAMPLES, _DECISIVE = 0.95, 10.0  # the share that may lie on samples; in log-evidence
 

@@ -23,7 +23,8 @@ _PROVISIONAL, _SIGNIFICANT = 3.5, 5.0
 #: three times this for a resolved source deep in texture, which the extended light can stand for.
 _CLUTTER = 3.0
 _HOPELESS = 2.0  # deviations by that stricter measure, under which no source is kept at all
-_LEAST_DOUBT = 0.1  # the probability of being resolved that a point may always have
+#: The probability of being resolved that a point may have: in texture, and on a plain sky.
+_LEAST_DOUBT, _MOST_DOUBT = 0.1, 0.25
 _SEARCHES, _STRICT, _SETTLING = 16, 2, 3  # rounds: of detection, then of those that follow
 _HOST = 1.0  # the size of the extended light that may pass for part of a point
 _SETTLED = 0.5  # deviations
@@ -129,7 +130,7 @@ class _Search:
         inside = self.response.holds(self.response.folded(self.sources[:, POSITION]))
         points = self.found[inside & ~self.found["resolved"] & (self.found["noise"] > 0)]
         calibration, sources, weights = self.calibration, self.sources, self.weights
-        wings = len(sources) and (wings or calibration.wings.shares.any())
+        wings = bool(len(sources) and (wings or calibration.wings.shares.any()))
         if not (
             (wings and calibration.check_wings(sources, rest, weights))
             or calibration.update(sources, points, rest - self.level, weights)
@@ -289,7 +290,7 @@ class _Search:
         values, variances = np.vstack([measured, self.oversized]).T
         sizes = judge_sizes(values, variances, limit)
         self.size_prior = min(sizes.mean, LARGEST_SIZE), 1 / sizes.variance
-        doubt = (plain / 2).clip(_LEAST_DOUBT, 0.5)
+        doubt = (plain * _MOST_DOUBT).clip(_LEAST_DOUBT)
         before = found["resolved"].copy()
         found["resolved"][telling] = 1 - sizes.pointlike[: telling.sum()] > doubt
         found["free"] = False

@@ -54,10 +54,12 @@ class Wings:
         ]
         self._beyond = terms[1]
         steps, deviations = self._regress(terms, rest, outside)
+        # More than a PSF could hold is a real halo, and no evidence against the PSF.
+        steps = (self.shares + steps).clip([-0.9, 0], [0, 2]) - self.shares
         shown = abs(steps) > 0.03 if self.shares.any() else steps / _LEAST > 1
         if not (shown & (abs(steps) > _SIGNIFICANT * deviations)).any():
             return None
-        self.shares = (self.shares + steps).clip([-0.9, 0], [0, 2])
+        self.shares += steps
         doubts = np.maximum(abs(self.shares) / 2, 0.1)
         change = float(doubts[0]) * terms[0] + float(doubts[1]) * terms[1]
         self.misplaced = prod(given.window) * change**2
@@ -103,6 +105,7 @@ def _terms(response: PointResponse) -> tuple[Array, tuple[int, ...]]:
     widths = np.column_stack([margins, margins])
     places = [np.arange(-m, n + m) for m, n in zip(margins, psf.shape, strict=True)]
     reach = (response.before + response.after) / 2 + 0.5
+    radius: Array
     radius, rim = (
         sum(np.ix_(*(((x - c) / r) ** 2 for x, c, r in zip(axes, origin, reach, strict=True))))
         for axes in (places, [x.clip(0, n - 1) for x, n in zip(places, psf.shape, strict=True)])

@@ -27,8 +27,9 @@ _LEAST_GAIN = 0.15  # of a step in a round, for each determined unknown
 _ITERATIONS = 12  # in a round, at most
 _STIFFENING = 1.4  # the evidence counts noise that it has fitted as signal
 _PSF_ERROR = 0.01  # relative; no detail is recovered that so small an error would fake
-_SEAM = 0.1  # the weight half way between opposite edges
+_SEAM, _SEAM_ROUGHNESS = 0.1, 0.01  # the most weight half way between opposite edges; its scale
 _FIRST_PASSES, _FLUX_PASSES = 6, 8
+_STIFF = 300  # determined unknowns, under which the flux takes more steps
 _FEWEST = 8  # unknowns that the data must determine, to say anything of their variances
 
 
@@ -114,15 +115,21 @@ class _Alternation:
         self.seam = (
             _seam(plain.grid) if plain.grid.boundary == "open" and plain.grid.frame else None
         )
-        if self.seam is not None:  # loose enough for the step between them, which x spans smoothly
-            step = Roughness(plain.grid, (0, *plain.precisions[1:]), plain.weight).energy(x)
-            self.seam_weight = _SEAM / max(float((step * self.seam).mean() / self.seam.mean()), 1)
+        if self.seam is not None:
+            # Loose enough to span the step between opposite edges, as far as that is not noise.
+            level = pyramid.smooth(x, 4)
+            step = max(
+                float(abs(level.take(0, a) - level.take(-1, a)).mean()) for a in range(x.ndim)
+            )
+            bend = sum(c * _SEAM_ROUGHNESS**k for k, c in enumerate(plain.precisions) if k)
+            self.seam_weight = _SEAM / max(max(step - noise / 2, 0) ** 2 * bend, 1)
         self._update_baseline()
 
     def penalty(self, scale: float, stationary: bool = False) -> Roughness:
         precisions = tuple(c / scale**2 for c in self.plain.precisions)
         weight = self.plain.weight if stationary else self.weights()
-        if self.seam is not None:  # so that neither edge is felt at the other
+        # The seam keeps either edge from being felt at the other. A level scene needs none.
+        if self.seam is not None and not (stationary and self.seam_weight == _SEAM):
             weight = weight * (self.seam_weight / weight) ** self.seam
         edge = None if self.covered else self.crossover.roughness
         return Roughness(self.plain.grid, precisions, weight, self.baseline, self.lift.values, edge)
@@ -132,18 +139,20 @@ class _Alternation:
         floor = self.covered * _PSF_ERROR**2 * self.crossover.balance
         return self.plain.grid.device.axpby(_STIFFENING, self.weight, floor, weight)
 
-    def update_scene(self, scale: float = 1.0) -> float:
+    def update_scene(self, scale: float = 1.0, effort: int = 1) -> float:
         """Returns the share of the flux that is missing."""
-        least_gain = _LEAST_GAIN * self.crossover.resolved
-        self.scene.improve(self.penalty(scale), least_gain, _ITERATIONS)
+        least_gain = _LEAST_GAIN * self.crossover.resolved / effort**2
+        self.scene.improve(self.penalty(scale), least_gain, _ITERATIONS * effort)
         return self.lift.adjust()
 
     def keep_flux(self, scale: float) -> None:
         """Adjust lift and baseline until the missing flux changes sign, and interpolate."""
         before: tuple[float, Array, Array] | None = None
+        # With few unknowns determined the scene is stiff, and its level is the last to settle.
+        effort = 1 + int(_STIFF / (self.crossover.resolved * self.scene.x.size + _FEWEST))
         for _ in range(_FLUX_PASSES):
             self._update_baseline()
-            lift, missing = self.lift.values, self.update_scene(scale)
+            lift, missing = self.lift.values, self.update_scene(scale, effort)
             if abs(missing) < FLUX_ERROR:
                 self.lift.values = lift
                 return

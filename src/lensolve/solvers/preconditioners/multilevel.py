@@ -26,7 +26,7 @@ class Multilevel:
 
     `terms` pairs each weight map with the `Pyramid.averages` of its spectrum. `ripples` is the
     curvature of a Laplacian stencil at each sample, for where that is softer than any spline.
-    A `damping` is wrapped round the result, and drops the `notches` for good once any sample is held.
+    A `damping` is wrapped round the result, and drops the `notches` for good if any sample is held.
     """
 
     def __init__(
