@@ -119,10 +119,15 @@ MIXED: dict[str, tuple[Callable[..., np.ndarray], int, float]] = {
 }
 
 
-def kernel(kind: str, ndim: int, stretch: float = 1.0, shift: Any = 0.0) -> np.ndarray:
-    """A unit-sum blur; `stretch` widens it, to make a PSF that is a little wrong."""
+def kernel(
+    kind: str, ndim: int, stretch: float = 1.0, shift: Any = 0.0, more: int = 0
+) -> np.ndarray:
+    """A unit-sum blur; `stretch` widens it, to make a PSF that is a little wrong.
+
+    Its array holds `more` samples of the wings on each side.
+    """
     half, fine = {1: (20, 5), 2: (10, 5), 3: (5, 3)}[ndim]
-    side = 2 * half + 1
+    side = 2 * (half + more) + 1
     axis = (np.arange(side * fine) - (side * fine - 1) / 2) / fine
     axes = [(axis - s) / stretch * 10 / half for s in np.broadcast_to(shift, ndim)]
     grid = np.meshgrid(*axes, indexing="ij")
@@ -140,17 +145,19 @@ def kernel(kind: str, ndim: int, stretch: float = 1.0, shift: Any = 0.0) -> np.n
     return weights / weights.sum()
 
 
-def with_points(scene: np.ndarray, blur: str, positions: np.ndarray, fluxes: np.ndarray):
+def with_points(
+    scene: np.ndarray, blur: str, positions: np.ndarray, fluxes: np.ndarray, more: int = 0
+):
     """The scene with each point shared among its nearest samples, and its exact blurred image."""
-    half = len(kernel(blur, scene.ndim)) // 2
+    half = len(kernel(blur, scene.ndim)) // 2 + more
     truth, light = scene.copy(), np.zeros(np.add(scene.shape, 2 * half))
     for position, flux in zip(positions, fluxes, strict=True):
         corner = np.floor(position).astype(int)
         shares = reduce(np.multiply.outer, [(1 - part, part) for part in position - corner])
         truth[*map(slice, corner, corner + 2)] += flux * np.array(shares)
-        stamp = kernel(blur, scene.ndim, shift=position - corner)
+        stamp = kernel(blur, scene.ndim, shift=position - corner, more=more)
         light[*map(slice, corner, corner + 2 * half + 1)] += flux * stamp
-    smooth = signal.fftconvolve(scene, kernel(blur, scene.ndim), "same")
+    smooth = signal.fftconvolve(scene, kernel(blur, scene.ndim, more=more), "same")
     return truth, smooth + light[(slice(half, -half),) * scene.ndim]
 
 

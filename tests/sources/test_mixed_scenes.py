@@ -256,3 +256,18 @@ def test_opposite_ends_of_a_slope_do_not_pull_on_each_other():
     slope = np.linspace(50, 500, 700)
     estimate = ls.deconvolve(counts(slope), ls.psf.gaussian([2.5])).estimate
     assert abs(estimate / slope - 1).max() < 0.06
+
+
+def test_a_faint_star_on_a_bulge_is_found_among_other_stars(gaussian):
+    y, x = np.indices((160, 160)) - 80.0
+    radius = np.hypot(x, 1.3 * y)
+    arms = np.cos(2 * np.arctan2(y, x) - 4 * np.log(radius + 6)) * radius**2 / (radius**2 + 100)
+    galaxy = 50 + 400 * np.exp(-np.hypot(radius, 10) / 40) * (1 + 0.3 * arms)
+    positions = np.indices((5, 5)).reshape(2, -1).T * 30 + [21.3, 24.6]
+    fluxes = np.where(np.arange(25) == 12, 2700, 5e4)
+    stars = sum(f * gaussian(y.shape, p, 2.0) for f, p in zip(fluxes, positions, strict=True))
+    psf = ls.psf.gaussian((2.0, 2.0))
+    for seed in range(3):
+        found = ls.deconvolve(counts(ndimage.convolve(galaxy, psf) + stars, seed), psf).sources
+        assert len(found) == 25
+        assert found["position"][-1] == pytest.approx(positions[12], abs=1)

@@ -22,6 +22,7 @@ _PROVISIONAL, _SIGNIFICANT = 3.5, 5.0
 #: At the end, the factor on the variance from extended light, whose tails are heavy. It grows to
 #: three times this for a resolved source deep in texture, which the extended light can stand for.
 _CLUTTER = 3.0
+_FEW = 4  # clear points, which say nothing yet of the rest of the scene
 _HOPELESS = 2.0  # deviations by that stricter measure, under which no source is kept at all
 #: The probability of being resolved that a point may have: in texture, and on a plain sky.
 _LEAST_DOUBT, _MOST_DOUBT = 0.1, 0.25
@@ -98,6 +99,8 @@ class _Search:
         self.level = self.local_mean(readings.values, readings.trust)
         #: The mean and the precision of a resolved source's size.
         self.size_prior = 0.0, _FREE
+        #: What `_CLUTTER` is for a point: a peak among many clear stars is likely another.
+        self.point_tails = _CLUTTER
         #: The measured sizes, and their variances, of sources that were dropped as too large.
         self.oversized = np.empty((0, 2))
         if given is None:
@@ -178,8 +181,9 @@ class _Search:
         """Each flux in deviations, by the stricter measure if it is `final`."""
         flux, noise = self.sources[:, FLUX], self.found["noise"]
         clutter = (self.found["variance"] - noise).clip(0)
-        growth = np.minimum(1 + clutter / (8 * noise + 1e-300), 3) ** self.found["resolved"]
-        variance = clutter * (_CLUTTER * growth if final else 1)
+        growth = np.minimum(1 + clutter / (8 * noise + 1e-300), 3)
+        tails = np.where(self.found["resolved"], _CLUTTER * growth, self.point_tails)
+        variance = clutter * (tails if final else 1)
         # For counts, the likelihood ratio is near the score with a third of the source's own noise.
         variance += np.maximum(noise - 2 / 3 * self.readings.photon * flux, noise / 3)
         variance += (self.calibration.tolerance * self.found["overlap"]) ** 2
@@ -294,6 +298,9 @@ class _Search:
         before = found["resolved"].copy()
         found["resolved"][telling] = 1 - sizes.pointlike[: telling.sum()] > doubt
         found["free"] = False
+        stars = np.sum(~found["resolved"] & (self.significance() > 3 * _SIGNIFICANT))
+        others = found["resolved"][telling].sum() + _FEW
+        self.point_tails = _CLUTTER ** (others / (others + max(stars - _FEW, 0)))
         return before != found["resolved"]
 
 
