@@ -2,8 +2,8 @@
 
 photutils is given the true positions to start from, each pixel's error, and blends in groups. Its
 background is a median in a ring, or the true galaxy, which no real user has. Errors are relative,
-over the stars that stand ten deviations clear of the sky. In a crowd, one that is not found counts as
-100%. The galaxy has a bulge, or else a cusp into which its arms wind.
+over the stars that stand ten deviations clear of the sky. In a crowd, one that is not found
+counts as 100%. The galaxy has a bulge, or else a cusp into which its arms wind.
 """
 
 import warnings

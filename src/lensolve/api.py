@@ -61,6 +61,7 @@ def deconvolve(
     sources
         "auto" looks for point sources under the default prior's family, and False for none. An
         ``(n, d)`` array gives their starting positions, as indices, which hold for every frame.
+        Sources need independent noise, and room under any upper bound.
     boundary
         "open" (the scene runs on past the frame), "zero", "periodic" or "reflect".
     origin
