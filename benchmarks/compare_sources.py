@@ -9,6 +9,8 @@ from timing import best_time, duration
 
 import lensolve as ls
 
+CASES = [(512, 1000), (1024, 250), (1024, 1000), (1024, 4000), (2048, 1000)]
+
 
 def observed(side, count):
     rng = np.random.default_rng(3)
@@ -20,9 +22,7 @@ def observed(side, count):
 def table(quick):
     yield "Size", "Stars", "Listed", "No stars, no search", "No stars", "With them", "Ratio"
     psf = kernel("moffat", 2)
-    for side, count in ((512, 1000), (1024, 1000), (2048, 1000), (2048, 4000), (2048, 16000))[
-        : 1 if quick else None
-    ]:
+    for side, count in CASES[: 1 if quick else None]:
         empty, starry = observed(side, 0), observed(side, count)
         unsearched = best_time(partial(ls.deconvolve, empty, psf, sources=False), 1)
         plain, full = (best_time(partial(ls.deconvolve, data, psf), 1) for data in (empty, starry))

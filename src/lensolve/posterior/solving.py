@@ -209,9 +209,20 @@ def _model(setting: Setting, law: NoiseLaw, prior: Prior | None) -> Model:
     if blurred and (setting.data.dtype == np.float32 or (prior and prior.adaptive)):
         with np.errstate(over="ignore", invalid="ignore"):
             model = setting.model(law, np.float32)
-            if 1e-20 < float(model.likelihood.weights(model.likelihood.signal()).max()) < _LOUDEST:
+            if 1e-20 < _loudness(model) < _LOUDEST:
                 return model
     return setting.model(law, np.float64)
+
+
+def _loudness(model: Model) -> float:
+    """The square of the greatest ratio of a signal to the noise that its rounding adds to."""
+    signal = model.likelihood.signal()
+    weights = model.likelihood.weights(signal)
+    if not model.catalogue:
+        return float(weights.max())
+    # The rounding of the blur reaches every sample, and that of the sources' light only its own.
+    peak = max(float(abs(model.catalogue.beneath).max()), 0.01)
+    return max(float(weights.max()) * peak**2, float((weights * signal**2).max()))
 
 
 @contextmanager

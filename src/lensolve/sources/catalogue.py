@@ -13,7 +13,7 @@ from .._typing import Array
 from ..operators.boundaries import source_of
 from .response import FLUX, POSITION, SIZE, PointResponse
 
-_LEAST_VARIANCE = 0.2  # of a resolved source as it is drawn; any less would move its centroid
+_LEAST_VARIANCE = 0.2  # of a sampled Gaussian; any less would move its centroid
 _CHUNK = 2**20  # samples of patches that are drawn at once
 
 
@@ -138,7 +138,8 @@ class Catalogue:
     def _patches(self, rows: Array, sources: Array) -> tuple[Array, Array]:
         """For each of the `rows`, the flat indices of the samples near it and its light in them.
 
-        A point is shared linearly among its nearest samples, and any other source is a Gaussian.
+        A point is shared linearly among its nearest samples, and any other source is a Gaussian,
+        or a mixture of the two if it is narrower than the grid can draw.
         """
         response, wraps = self.response, self.response.given.boundary == "periodic"
         index, values = np.zeros((len(rows), 1), int), sources[:, FLUX, None]
@@ -149,9 +150,11 @@ class Catalogue:
             if self.points[rows[0]]:
                 shares = (1 - abs(near - (place if wraps else place.clip(0, size - 1)))).clip(0)
             else:
-                variance = (sources[:, SIZE, None] * response.core[axis]).clip(_LEAST_VARIANCE)
-                shares = np.exp(-((near - place) ** 2) / (2 * variance))
-                shares /= shares.sum(axis=1, keepdims=True)
+                variance = sources[:, SIZE, None] * response.core[axis]
+                width = (variance / _LEAST_VARIANCE).clip(0, 1)
+                shares = np.exp(-((near - place) ** 2) / (2 * variance.clip(_LEAST_VARIANCE)))
+                shares *= width / shares.sum(axis=1, keepdims=True)
+                shares += (1 - width) * (1 - abs(near - place)).clip(0)
                 shares *= wraps | response.mirrored | ((near >= 0) & (near < size))
             near = source_of(near, size, "periodic" if wraps else "reflect")
             index = (index[:, :, None] * size + near[:, None]).reshape(len(rows), -1)

@@ -108,6 +108,18 @@ class Detector:
         return found[~_outdone(reach, reach, _SIDELOBE)]
 
 
+def saturated_cores(saturated: Array, response: PointResponse) -> tuple[Array, Array]:
+    """The centre and the half-widths of each saturated patch that a source could have made."""
+    ndim, boxes = saturated.ndim, []
+    if saturated.any():
+        labels, _ = scipy.ndimage.label(saturated, np.ones((3,) * ndim))
+        boxes = [[(s.start, s.stop - 1) for s in box] for box in scipy.ndimage.find_objects(labels)]
+    ends = np.array(boxes, int).reshape(-1, ndim, 2)
+    margins = (ends[..., 1] - ends[..., 0] + 1) // 2
+    compact = (margins <= response.window).all(axis=1)
+    return ends.mean(axis=2)[compact], margins[compact]
+
+
 def _outdone(peaks: Array, rivals: Array, share: float, radius: float = 1.0) -> Array:
     """Which `peaks` are under a `share` of the score of some rival within `radius`."""
     beaten = np.zeros(len(peaks), bool)

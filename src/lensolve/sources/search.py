@@ -9,11 +9,11 @@ import scipy
 from .._typing import Array
 from .calibration import Calibration
 from .catalogue import Catalogue
-from .detection import Detector
+from .detection import Detector, saturated_cores
+from .finishing import Sky, finished
 from .level import LocalMean, spacing
-from .mismatch import LARGEST_ERROR, psf_errors
-from .photometry import close_pairs, covariance_root, measure, new_sources
-from .population import UNRESOLVED, judge_positions, judge_sizes
+from .photometry import close_pairs, measure, new_sources
+from .population import UNRESOLVED, judge_sizes
 from .response import FLUX, LARGEST_SIZE, POSITION, SIZE, PointResponse
 
 # The tuned numbers of the search, chosen on the development half of the quality benchmark.
@@ -27,7 +27,6 @@ _HOPELESS = 2.0  # deviations by that stricter measure, under which no source is
 #: The probability of being resolved that a point may have: in texture, and on a plain sky.
 _LEAST_DOUBT, _MOST_DOUBT = 0.1, 0.25
 _SEARCHES, _STRICT, _SETTLING = 16, 2, 3  # rounds: of detection, then of those that follow
-_HOST = 1.0  # the size of the extended light that may pass for part of a point
 _SETTLED = 0.5  # deviations
 _FREE, _HELD = 4.0, 1e9  # the precision of the size of a new source, and of a point
 
@@ -105,7 +104,7 @@ class _Search:
         self.oversized = np.empty((0, 2))
         if given is None:
             self.detector = Detector(response)
-            self.found = new_sources(*_saturated_cores(readings.saturated, response))
+            self.found = new_sources(*saturated_cores(readings.saturated, response))
         else:
             if twins := scipy.spatial.KDTree(given / response.core**0.5).query_pairs(0.3):
                 raise ValueError(
@@ -216,47 +215,8 @@ class _Search:
         self._disturb(sources[dropped])
 
     def catalogue(self) -> Catalogue:
-        response, sources, points = self.response, self.sources.copy(), ~self.found["resolved"]
-        sources[:, POSITION] = response.folded(sources[:, POSITION])
-        light = response.light(sources)
-        rest, errors = self.readings.values - light, np.zeros(len(sources))
-        bright = (LARGEST_ERROR * sources[:, FLUX]) ** 2 > self.found["noise"]
-        errors[bright], core = psf_errors(
-            response, sources[bright], rest - self.level, self.weights
-        )
-        wings = self.calibration.wings.misplaced
-        misplaced = [variance for variance in (core, wings) if variance is not None]
-        tempering = 1 / (1 + sum(misplaced) * self.weights) if misplaced else None
-
-        further = np.zeros_like(sources)
-        further[:, FLUX] = sources[:, FLUX] * np.hypot(
-            errors, np.hypot(self.calibration.flux_error, self.calibration.wings.flux_error)
-        )
-        further[:, POSITION] = errors[:, None] * response.core**0.5 / 2
-        deviations = np.linalg.norm(self.found["root"][points, POSITION], axis=2)
-        sources[points, POSITION] = judge_positions(sources[points, POSITION], deviations)
-        share = 1 - self.found["noise"] / (self.found["variance"] + further[:, FLUX] ** 2)
-        rows = _with_hosts(sources, points, share, covariance_root(self.found, further))
-        notes = {
-            "psf_corrected": response is not self.calibration.given or wings is not None,
-            "psf_growth": (1 + self.calibration.growth) ** 0.5 - 1,
-            "psf_error": float(errors[points].max(initial=0)),
-        }
-        beneath, calming = self._beneath(rest, light, tempering)
-        return Catalogue(response, *rows, light, tempering, beneath, calming, notes)
-
-    def _beneath(self, rest: Array, light: Array, tempering: Array) -> tuple[Array, Array]:
-        """The `rest` of the data with the sources' noise calmed, and the factor on its variance."""
-        weights, level = self.weights, self.level
-        around = self.local_mean(weights)
-        lit = light**2 * around
-        calming = 1 - (1 - weights / around.clip(1e-30)).clip(0) * lit / (1 + lit)
-        fine_mean, kept = self._fine_mean, 1.0
-        if tempering is not None:
-            weights, calming, kept = weights * tempering, calming * tempering, fine_mean(tempering)
-            level = self.local_mean(rest, weights)
-        smooth = level + kept * fine_mean(rest - level, weights)
-        return smooth + calming**0.5 * (rest - smooth), calming
+        sky = Sky(self.level, self.weights, self.local_mean, self._fine_mean)
+        return finished(self.found, self.calibration, self.readings.values, sky)
 
     def _disturb(self, changed: Array) -> None:
         """Mark the sources whose windows reach these."""
@@ -302,34 +262,3 @@ class _Search:
         others = found["resolved"][telling].sum() + _FEW
         self.point_tails = _CLUTTER ** (others / (others + max(stars - _FEW, 0)))
         return before != found["resolved"]
-
-
-def _with_hosts(
-    sources: Array, points: Array, share: Array, root: Array
-) -> tuple[Array, Array, Array]:
-    """Add a dark, resolved source beneath each point whose flux is in doubt for extended light.
-
-    Whatever such a point has too much, it took from there. So the host's error is the opposite of
-    that part of the point's. Returns the sources, which are points, and their covariance's root.
-    """
-    hosted, width = np.flatnonzero(points & (share > 0.15)), sources.shape[1]
-    hosts = sources[hosted]
-    hosts[:, FLUX], hosts[:, SIZE] = 0, _HOST
-    # A wider source needs more flux to stand in for a point.
-    factors = -(share[hosted] ** 0.5) * (1 + _HOST / 2) ** ((width - 2) / 2)
-    entries = factors, (np.arange(len(hosted)) * width, hosted * width)
-    errors = scipy.sparse.csr_array(entries, (hosts.size, sources.size)) @ root
-    points = np.append(points, np.zeros(len(hosts), bool))
-    return np.vstack([sources, hosts]), points, scipy.sparse.vstack([root, errors], "csr")
-
-
-def _saturated_cores(saturated: Array, response: PointResponse) -> tuple[Array, Array]:
-    """The centre and the half-widths of each saturated patch that a source could have made."""
-    ndim, boxes = saturated.ndim, []
-    if saturated.any():
-        labels, _ = scipy.ndimage.label(saturated, np.ones((3,) * ndim))
-        boxes = [[(s.start, s.stop - 1) for s in box] for box in scipy.ndimage.find_objects(labels)]
-    ends = np.array(boxes, int).reshape(-1, ndim, 2)
-    margins = (ends[..., 1] - ends[..., 0] + 1) // 2
-    compact = (margins <= response.window).all(axis=1)
-    return ends.mean(axis=2)[compact], margins[compact]
