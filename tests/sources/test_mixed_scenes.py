@@ -271,3 +271,16 @@ def test_a_faint_star_on_a_bulge_is_found_among_other_stars(gaussian):
         found = ls.deconvolve(counts(ndimage.convolve(galaxy, psf) + stars, seed), psf).sources
         assert len(found) == 25
         assert found["position"][-1] == pytest.approx(positions[12], abs=1)
+
+
+def test_a_star_too_loud_for_float32_leaves_the_rest_in_it_with_error_bars(gaussian):
+    sky = 20 + 15 * np.sin(np.indices((200, 200)) / 7).prod(axis=0)
+    psf = ls.psf.gaussian((1.7, 1.7))
+    data = counts(ndimage.convolve(sky, psf) + 5e6 * gaussian(sky.shape, (90.3, 70.6), 1.7))
+    result = ls.deconvolve(data, psf)
+    assert result.posterior.x.dtype == np.float32
+    assert abs(result.sources["flux"][0] - 5e6) < 4 * result.sources["flux_std"][0]
+    assert np.mean(abs(result.extended - sky) < 2 * result.std) > 0.9
+    total = result.sums(np.ones(sky.shape, int))[0]
+    assert abs(total["value"] - sky.sum() - 5e6) < 4 * total["std"]
+    assert result.sample(2).sum(axis=(1, 2)) == pytest.approx(total["value"], 0.005)

@@ -110,7 +110,7 @@ class Model:
             signal = signal / (forward.gain + (forward.gain == 0))
             trust *= forward.gain
         if self.catalogue and with_sources:
-            signal = signal + self.catalogue.light.reshape(signal.shape)
+            signal = signal + self.catalogue.light.reshape(signal.shape).astype(signal.dtype)
         elif self.catalogue:
             signal = self.catalogue.beneath.reshape(signal.shape).astype(signal.dtype)
         return signal, trust

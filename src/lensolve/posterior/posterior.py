@@ -213,6 +213,7 @@ class Posterior:
     def _source_forcing(self, errors: Array) -> Array:
         assert self.catalogue is not None
         data, change = self.curvature.data, self.catalogue.change_of_light(errors)
+        change = self.grid.array(change)  # the search may have needed more precision
         return data.jacobian.apply_adjoint(-data.weights.reshape(change.shape) * change)
 
     def _source_deviations(self) -> Array:
