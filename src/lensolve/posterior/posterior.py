@@ -84,7 +84,9 @@ class Posterior:
         """Those of `x`."""
         rng, curvature = self.grid.device.generator(self.seed), self.curvature
         found = None if self.exact else short_blur_variances(curvature)
-        found = found or marginal_variances(curvature, self._forcing, rng, self.exact)
+        found = found or marginal_variances(
+            curvature, lambda rng: self._forcing(rng)[0], rng, self.exact
+        )
         values = found.values
         if self.catalogue and not found.draws:
             for _ in range(_INDUCED):
@@ -132,9 +134,7 @@ class Posterior:
 
     def draw(self, rng: Any, marginals: Marginals | None, rtol: float = 0.03) -> Array:
         """A scene. The `marginals`, if there are bounds, bend it to stay within them."""
-        forcing, errors = self.curvature.perturbation(rng), 0.0
-        if self.catalogue:
-            forcing += self._source_forcing(errors := self.catalogue.draw_errors(rng))
+        forcing, errors = self._forcing(rng)
         offset = solved(self.curvature, forcing, 1e-3 if self.exact else rtol)
         if self._level_error:
             offset += self._level_error.draw(rng)
@@ -203,12 +203,12 @@ class Posterior:
             response += self._level_error.product(b)
         return response[self.model.frame] * weights, sources
 
-    def _forcing(self, rng: Any) -> Array:
-        """A draw whose solve is one of `x` less its centre."""
-        forcing = self.curvature.perturbation(rng)
+    def _forcing(self, rng: Any) -> tuple[Array, Array]:
+        """A draw whose solve is one of `x` less its centre, and the sources' errors in it."""
+        forcing, errors = self.curvature.perturbation(rng), 0.0
         if self.catalogue:
-            forcing += self._source_forcing(self.catalogue.draw_errors(rng))
-        return forcing
+            forcing += self._source_forcing(errors := self.catalogue.draw_errors(rng))
+        return forcing, errors
 
     def _source_forcing(self, errors: Array) -> Array:
         assert self.catalogue is not None
