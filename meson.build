@@ -18,6 +18,7 @@ topics = [
   'descent',
   'resampling',
   'roughness',
+  'splitting',
   'photometry',
 ]
 

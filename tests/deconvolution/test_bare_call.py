@@ -222,8 +222,7 @@ def test_a_widefield_stack_is_solved_to_the_tolerance():
     rng = np.random.default_rng(0)
     beads = ndimage.gaussian_filter(1.0 * (rng.random((24, 44, 44)) < 4e-4), 1.5)
     counts = observe(40 + 3000 * beads / beads.max(), psf / psf.sum())[0].astype(float)
-    result, exact = (ls.deconvolve(counts, psf, rtol=rtol, sources=False) for rtol in (None, 1e-4))
-    assert result.posterior.curvature.multilevel().damping
+    result, exact = (ls.deconvolve(counts, psf, rtol=rtol, sources=False) for rtol in (1e-3, 1e-4))
     assert np.linalg.norm(result.estimate - exact.estimate) < 1e-3 * np.linalg.norm(exact.estimate)
     assert result.converged
 

@@ -8,7 +8,6 @@ from scipy.optimize import lsq_linear
 import lensolve as ls
 from lensolve._kernels import Cpu
 from lensolve.solvers.minimise import minimise
-from lensolve.solvers.preconditioners.damping import Damping
 from lensolve.solvers.preconditioners.multilevel import Multilevel
 from lensolve.solvers.preconditioners.pyramid import Pyramid
 from lensolve.solvers.stopping import Stop
@@ -122,22 +121,3 @@ def test_a_function_of_a_ratio_is_looked_up(dtype, target):
     found = Cpu().look_up(np.tanh(nodes).astype(dtype), -5, 0.25, a, b)
     logs = np.log(a.clip(1e-30) / b.clip(1e-30).astype(float))
     assert_allclose(found, np.interp(logs, nodes, np.tanh(nodes)), atol=1e-6)
-
-
-def test_damping_narrows_the_spectrum_under_a_blur_with_wide_wings():
-    shape, device = (96,), Cpu()
-    distance = np.abs(np.arange(-30, 31))
-    A = ls.Convolution((distance == 0) * 0.1 + 0.03 * np.exp(-distance / 15), shape, "periodic")
-    H = (A.tosparse().T @ A.tosparse()).toarray() + 1e-3 * np.eye(96)
-    pyramid = Pyramid(shape, float, device)
-    terms = [(np.ones(shape), pyramid.averages(abs(A.spectrum(shape)) ** 2 + 1e-3))]
-    coarse = 2 * np.fft.rfft(pyramid.coarsen(np.fft.irfft(A.spectrum(shape)), 0))
-    conditions = []
-    for damping in None, Damping(pyramid, 1, coarse, np.ones(48)):
-        metric = Multilevel(pyramid, terms, damping=damping)
-        M = np.array([metric.apply(unit, np.empty(96)) for unit in np.eye(96)])
-        assert_allclose(M, M.T, atol=1e-10)
-        values = np.linalg.eigvals(M @ H).real
-        assert values.min() > 0
-        conditions.append(values.max() / values.min())
-    assert conditions[1] < conditions[0] / 5

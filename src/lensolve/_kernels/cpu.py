@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from math import prod
 from numbers import Integral
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.fft
@@ -20,6 +20,13 @@ Form = tuple[float, float, str]
 EDGES = {"zero": 0, "periodic": 1, "reflect": 2}
 LANDING = 1e-6  # the height above a bound from which a sample may step right onto it
 BAND_BYTES = 2**19  # of a spectrum, on one thread; more threads need more work to each call
+
+
+class Step(NamedTuple):
+    """Of one term in a splitting."""
+
+    stiffness: float
+    relaxation: float
 
 
 class Cpu:
@@ -62,37 +69,48 @@ class Cpu:
         shape: Shape,
         out: Array | None = None,
     ) -> Array:
-        """Pad `x` to `torus`, let `respond` change its half spectrum in place, and crop to `shape`.
+        """Pad `x` to `torus`, let `respond` change its half spectrum, and crop to `shape`."""
+        respond(spectrum := self.to_spectrum(x, torus))
+        return self.from_spectrum(spectrum, torus, np.empty(shape, x.dtype) if out is None else out)
 
-        Axes are taken one at a time, so rows that are all padding or cropped away are skipped,
-        and all but the first are taken in bands that stay in cache.
+    def to_spectrum(self, x: Array, torus: Shape) -> Array:
+        """The half spectrum of `x`, padded with zeros to `torus`.
+
+        Axes are taken one at a time, so rows that are all padding are skipped, and all but the
+        first are taken in bands that stay in cache.
         """
-        workers, middle = self.workers, range(1, x.ndim - 1)
-        out = np.empty(shape, x.dtype) if out is None else out
         if x.ndim == 1:
-            respond(spectrum := scipy.fft.rfft(x, torus[0]))
-            out[...] = scipy.fft.irfft(spectrum, torus[0])[: shape[0]]
-            return out
-        spectrum = np.empty((*torus[:-1], torus[-1] // 2 + 1), np.result_type(x.dtype, 1j))
-        step = -(-BAND_BYTES * workers**3 // spectrum[0].nbytes)
-        step = step + -step % 4 if x.ndim == 2 else step  # whole vectors of rows
+            return scipy.fft.rfft(x, torus[0])
+        out = np.empty((*torus[:-1], torus[-1] // 2 + 1), np.result_type(x.dtype, 1j))
+        workers, step = self.workers, self._band(out)
         for start in range(0, len(x), step):
             band = scipy.fft.rfft(x[start : start + step], torus[-1], workers=workers)
-            for axis in middle:
+            for axis in range(1, x.ndim - 1):
                 band = scipy.fft.fft(band, torus[axis], axis, overwrite_x=True, workers=workers)
-            spectrum[start : start + len(band)] = band
-        spectrum[len(x) :] = 0
-        spectrum = scipy.fft.fft(spectrum, axis=0, overwrite_x=True, workers=workers)
-        respond(spectrum)
-        spectrum = scipy.fft.ifft(spectrum, axis=0, overwrite_x=True, workers=workers)[: shape[0]]
-        for start in range(0, shape[0], step):
+            out[start : start + len(band)] = band
+        out[len(x) :] = 0
+        return scipy.fft.fft(out, axis=0, overwrite_x=True, workers=workers)
+
+    def from_spectrum(self, spectrum: Array, torus: Shape, out: Array) -> Array:
+        """The inverse of that, cropped to `out`. Overwrites the `spectrum`."""
+        if out.ndim == 1:
+            out[...] = scipy.fft.irfft(spectrum, torus[0])[: len(out)]
+            return out
+        workers, step = self.workers, self._band(spectrum)
+        spectrum = scipy.fft.ifft(spectrum, axis=0, overwrite_x=True, workers=workers)[: len(out)]
+        for start in range(0, len(out), step):
             band = spectrum[start : start + step]
-            for axis in middle:
+            for axis in range(1, out.ndim - 1):
                 band = scipy.fft.ifft(band, axis=axis, overwrite_x=True, workers=workers)
-                band = band[(slice(None),) * axis + (slice(shape[axis]),)]
+                band = band[(slice(None),) * axis + (slice(out.shape[axis]),)]
             band = scipy.fft.irfft(band, torus[-1], workers=workers)
-            out[start : start + step] = band[..., : shape[-1]]
+            out[start : start + step] = band[..., : out.shape[-1]]
         return out
+
+    def _band(self, spectrum: Array) -> int:
+        """How many of its rows or planes to transform in one call."""
+        step = -(-BAND_BYTES * self.workers**3 // spectrum[0].nbytes)
+        return step + -step % 4 if spectrum.ndim == 2 else step  # whole vectors of rows
 
     def multiply_spectra(self, z: Array, w: Array, conjugate: bool = False) -> None:
         """Multiply `z` in place by `w`, or by its conjugate."""
@@ -291,6 +309,52 @@ class Cpu:
     def add_squares(self, x: Array, centre: Array, form: Form, out: Array) -> None:
         """Add to `out` what each sample's weight multiplies in `roughness`."""
         self.roughness(x, centre, None, form, out, add=True)
+
+    def split_data(
+        self,
+        signal: Array,
+        weights: Array,
+        room: Array,
+        point: Array,
+        dual: Array,
+        slopes: Array,
+        step: Step,
+    ) -> None:
+        """Turn a misfit's `slopes` at `point` into its pull on the `signal`; see splitting.pyx.
+
+        `point` takes a step of Newton's method, for which `weights` are the curvatures. It keeps
+        some of its `room` above a pole, unless that is None.
+        """
+        kernel = compiled("splitting").data
+        kernel(signal, weights, room, point, dual, slopes, step._asdict(), self.workers)
+
+    def split_bounds(
+        self, x: Array, bounds: Sequence[Array], dual: Array, out: Array, step: Step
+    ) -> None:
+        """Set `out` to the pull of the `bounds`."""
+        compiled("splitting").bounds(x, *bounds, dual, out, step._asdict(), self.workers)
+
+    def split_roughness(
+        self,
+        x: Array,
+        centre: Array,
+        weights: Array,
+        form: Form,
+        duals: Sequence[Array],
+        out: Array,
+        step: Step,
+    ) -> None:
+        """Add the pull of a periodic `roughness` to `out`.
+
+        There is a dual for its own term, if it has one, and then one for the links on each axis.
+        """
+        kernel = compiled("splitting").roughness
+        kernel(x, centre, weights, *form[:2], duals, out, step._asdict(), self.workers)
+
+    def split_spectra(self, blur: Array, gain: Array, seen: Array, scene: Array) -> None:
+        """Set ``scene = gain * (scene + conj(blur) * seen)``, and ``seen = blur * scene``."""
+        blur, seen, scene = (z.view(gain.dtype) for z in (blur, seen, scene))
+        compiled("splitting").spectra(blur, gain, seen, scene, self.workers)
 
     def misfit(
         self,

@@ -17,6 +17,7 @@ from ..posterior.solved_frame import SolvedFrame
 from ..posterior.solving import calibrate, first_law, solve, with_sources
 from ..psf.checks import PreparedPsf, prepare_psf
 from .bounds import goes_negative, is_automatic
+from .margin import open_margin
 from .orientation import seems_turned
 from .outliers import without_outliers
 from .request import Request
@@ -35,7 +36,9 @@ class Optics:
         psf = prepare_psf(request.psf, request.origin)
         weights = device_of(request.data).xp.asarray(psf.weights)
         shape, boundary = request.frame_shape, request.boundary
-        return cls(psf, Convolution(weights, shape, boundary, psf.origin, request.workers))
+        margin = open_margin(psf.weights, shape, request.adaptive)
+        blur = Convolution(weights, shape, boundary, psf.origin, request.workers, margin=margin)
+        return cls(psf, blur)
 
 
 def solve_frame(request: Request, optics: Optics | None = None) -> SolvedFrame:

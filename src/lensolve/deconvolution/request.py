@@ -99,6 +99,11 @@ class Request:
         return self.prior or Hierarchical()
 
     @property
+    def adaptive(self) -> bool:
+        """Whether the prior of every frame has local variances."""
+        return all(prior is None or prior.adaptive for prior in np.ravel(self.prior))
+
+    @property
     def batch_axes(self) -> tuple[int, ...]:
         return tuple(axis for axis in range(self.data.ndim) if axis not in self.axes)
 

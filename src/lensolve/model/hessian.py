@@ -15,8 +15,8 @@ from ..solvers.cholesky.dense import DenseCholesky
 from ..solvers.convergence import Product
 from ..solvers.preconditioners.multilevel import Multilevel
 from ..solvers.symbols import LocalSpectrum, Symbol
+from .conditioning import Conditioning
 from .information import Information
-from .preconditioning import multilevel
 
 #: Multiply-adds that a factor may cost: when it is needed once, and when again and again.
 AFFORDABLE, CHEAP = 4e10, 2e9
@@ -106,7 +106,19 @@ class Hessian:
         return sum(parts) + (0 if self.barrier is None else self.barrier)
 
     def multilevel(self) -> Multilevel:
-        return multilevel(self.data, *self.symbols, self.barrier)
+        terms = [(symbol.weight, symbol.averages) for symbol in self.symbols]
+        if self.barrier is not None:
+            terms.append((self.barrier, [1.0] * len(terms[0][1])))
+        return Multilevel(self.model.pyramid, terms)
+
+    @cached_property
+    def conditioning(self) -> Conditioning | None:
+        """None unless both the data and the prior have spectra. A line is cheap to solve anyway."""
+        if self.model.lens is None or self.prior.weight is None or len(self.grid.shape) == 1:
+            return None
+        if self.model.likelihood.correlated or not self.prior.weight.any():
+            return None
+        return Conditioning(self.model, *self.symbols, self.data.x)
 
     @cached_property
     def _precondition(self) -> Product:

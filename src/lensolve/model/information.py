@@ -17,7 +17,7 @@ class Information:
 
     def __init__(self, model: Model, x: Array, mean: Array = None) -> None:
         self.model, self.forward, self.likelihood = model, model.forward, model.likelihood
-        self.jacobian = model.forward.jacobian(x)
+        self.x, self.jacobian = x, model.forward.jacobian(x)
         self.mean = model.forward.mean(x) if mean is None else mean
 
     @property

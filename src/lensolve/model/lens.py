@@ -4,7 +4,6 @@ from functools import cached_property
 
 from .._typing import Array, Shape
 from ..operators import Convolution
-from ..operators.boundaries import wrap
 from ..operators.paths import fast_length
 from ..solvers.preconditioners.pyramid import Pyramid
 from ..sources import PointResponse
@@ -15,7 +14,6 @@ class Lens:
 
     def __init__(self, blur: Convolution) -> None:
         self.blur = blur
-        self._coarse_spectra: dict[int, Array] = {}
         #: A torus that resolves the blur's spectrum, whatever the size of the data.
         least = {1: 4096, 2: 128, 3: 32}[blur.weights.ndim]
         self.torus = tuple(
@@ -29,15 +27,6 @@ class Lens:
     def spread(self, values: Array) -> Array:
         """At each unknown, the mean of `values` by how much each datum sees of it; 0 if none."""
         return self._squared.apply_adjoint(values.reshape(self.blur.range_shape))
-
-    def coarse_spectrum(self, level: int) -> Array:
-        """The half spectrum of the blur between the splines of a level of the pyramid."""
-        if level not in self._coarse_spectra:
-            blur = self.blur
-            kernel = wrap(blur.weights, blur.origin, blur.domain_shape, blur.device.xp)
-            means = self.pyramid.to_level(kernel, level)
-            self._coarse_spectra[level] = blur.device.rfftn(means * (kernel.size / means.size))
-        return self._coarse_spectra[level]
 
     @cached_property
     def response(self) -> PointResponse:
@@ -67,8 +56,7 @@ class Lens:
         squares /= squares.sum()
         # Tails that underflow would shrink an open domain.
         squares[(squares < 1e-30) & (blur.weights != 0)] = 1e-30
-        workers = blur.device.workers
-        return Convolution(squares, blur.range_shape, blur.boundary, blur.origin, workers)
+        return blur.with_weights(squares)
 
 
 def _power(blur: Convolution, shape: Shape) -> Array:

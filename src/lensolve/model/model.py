@@ -53,6 +53,12 @@ class Model:
         return self.likelihood.quadratic and self.forward.linear
 
     @property
+    def splittable(self) -> bool:
+        """Whether `solvers.splitting` applies."""
+        wraps = self.lens is not None and self.lens.blur.boundary in ("open", "periodic")
+        return wraps and self.likelihood.law.log_concave
+
+    @property
     def torus(self) -> Shape:
         """The shape on which spectra are tabulated."""
         return self.grid.shape if self.lens is None else self.lens.torus
@@ -90,6 +96,20 @@ class Model:
             return inf
         self.forward.pull_back(self.forward.jacobian(x), slopes, gradient)
         return value
+
+    def local_misfit(self, signal: Array) -> tuple[Array, Array, Array]:
+        """The `solvers.splitting.Misfit` at this value of f(x)."""
+        self.tick()
+        forward, gain = self.forward, self.forward.gain
+        is_mean = gain is None and forward.background is None
+        mean = forward.finish(signal if is_mean else signal.copy())
+        self.likelihood.misfit(mean, slopes := self.grid.device.xp.empty_like(mean))
+        weights = self.likelihood.weights(mean)
+        if gain is not None:
+            slopes *= gain
+            weights *= gain * gain
+            mean /= gain + (gain == 0)
+        return slopes.reshape(signal.shape), weights, mean if self.likelihood.positive else None
 
     def clip(self, x: Array) -> Array:
         """Bring `x` within the bounds, in place."""

@@ -29,7 +29,7 @@ class ClippedGaussian(NoiseLaw):
 
     sigma: Any
 
-    estimable = ("sigma",)
+    estimable, log_concave = ("sigma",), True
 
     def __post_init__(self) -> None:
         if self.sigma is None:

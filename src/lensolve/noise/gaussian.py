@@ -27,7 +27,7 @@ class Gaussian(NoiseLaw):
     sigma: Any = None
     covariance: Any = None
 
-    quadratic = True
+    quadratic = log_concave = True
     estimable = ("sigma",)
 
     def __post_init__(self) -> None:

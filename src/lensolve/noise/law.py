@@ -32,6 +32,8 @@ class NoiseLaw(ABC):
     positive: ClassVar[bool] = False
     #: Whether the misfit is exactly quadratic in the mean.
     quadratic: ClassVar[bool] = False
+    #: Whether it is smooth and convex, or nearly so.
+    log_concave: ClassVar[bool] = False
     #: The parameters that may be None, to be estimated.
     estimable: ClassVar[tuple[str, ...]] = ()
 

@@ -28,7 +28,7 @@ class Poisson(NoiseLaw):
     gain: Any = 1.0
     offset: Any = 0.0
 
-    positive = True
+    positive = log_concave = True
     estimable = ("gain", "offset")
 
     def __post_init__(self) -> None:

@@ -38,7 +38,7 @@ class PoissonGaussian(NoiseLaw):
     gain: Any = 1.0
     offset: Any = 0.0
 
-    positive = True
+    positive = log_concave = True
     estimable = ("read_noise", "gain", "offset")
 
     def __post_init__(self) -> None:

@@ -40,6 +40,10 @@ class Convolution(Operator):
         Threads; by default all that are allowed.
     method
         "direct", "separable" or "fft" (whole, or by overlap-save); by default the cheapest.
+    margin
+        For "open", the least number of samples that the domain has beyond the frame, in place of
+        ``kernel - 1 + 16``: one number, or one for each axis. The domain is a torus, so that any
+        wings of the kernel that reach past the margin fall on the opposite side.
     """
 
     def __init__(
@@ -50,22 +54,27 @@ class Convolution(Operator):
         origin: Any = None,
         workers: int | None = None,
         method: str = "auto",
+        margin: Any = None,
     ) -> None:
         shape, device = checked_shape(shape), device_of(weights, workers)
         self.boundary = checked_boundary(boundary)
         self.weights = _checked_weights(device.xp.asarray(weights), shape)
         self.origin = _checked_origin(origin, self.weights.shape)
-        self.workers, self._requested = workers, method
+        self.workers, self._requested, self.margin = workers, method, margin
         kernel, centre = _trimmed(self.weights, self.origin, shape if boundary == "zero" else None)
-        domain, starts = shape, (0,) * len(shape)
+        domain, starts, edge = shape, (0,) * len(shape), boundary
         if boundary == "open":
             self.weights, self.origin = kernel, centre
-            domain, starts = zip(*map(_open_axis, shape, kernel.shape, centre), strict=True)
+            margins = _checked_margins(margin, kernel.shape)
+            domain, starts = zip(
+                *map(_open_axis, shape, kernel.shape, centre, margins), strict=True
+            )
+            # Where the frame never sees past its domain, any edge rule will do.
+            edge = "periodic" if (np.subtract(domain, shape) + 1 < kernel.shape).any() else "zero"
         super().__init__(domain, shape, kernel.dtype, device)
         self.frame = tuple(slice(s, s + n) for s, n in zip(starts, shape, strict=True))
         shift = tuple(s + c for s, c in zip(starts, centre, strict=True))
-        # An open frame never sees past its domain, so there the edge rule is moot.
-        geometry = Geometry(domain, shape, shift, "zero" if boundary == "open" else boundary)
+        geometry = Geometry(domain, shape, shift, edge)
         self._kernel, self._centre, self._geometry = kernel, centre, geometry
         self.method, self._path = self._choose_path(method)
         self.span = band_span(self.weights.size, shape, boundary)
@@ -79,13 +88,17 @@ class Convolution(Operator):
         # Weights that are an outer product in float32 need not be one in float64.
         method = "auto" if self._requested == "separable" else self._requested
         return Convolution(
-            weights, self.range_shape, self.boundary, self.origin, self.workers, method
+            weights, self.range_shape, self.boundary, self.origin, self.workers, method, self.margin
         )
 
     def _choose_path(self, method: str) -> tuple[str, Direct | Separable | Fourier]:
         if method not in METHODS:
             raise ValueError(f"method must be one of {METHODS}, not {method!r}")
         parts = self._kernel, self._geometry, self.device
+        if self.boundary == "open" and self._geometry.edge == "periodic":
+            if method not in ("auto", "fft"):
+                raise ValueError("a kernel that is wider than the margin needs method='fft'")
+            return "fft", Fourier(*parts)
         transforms: list[Fourier | Segments] = [Fourier(*parts), Segments(*parts)]
         paths: dict[str, Direct | Separable | Fourier] = {
             "direct": Direct(*parts),
@@ -108,6 +121,11 @@ class Convolution(Operator):
     def spectrum(self, shape: Shape) -> Array:
         """The ``rfftn`` of the kernel wound round a torus of `shape`, with its origin at 0."""
         return self.device.rfftn(wrap(self.weights, self.origin, shape, self.device.xp))
+
+    def frame_spectrum(self) -> Array:
+        """The `spectrum` on the domain, shifted so that the frame starts at index 0."""
+        kernel = wrap(self._kernel, self._geometry.shift, self.domain_shape, self.device.xp)
+        return self.device.to_spectrum(kernel, self.domain_shape)
 
     @property
     def reach(self) -> list[tuple[int, int]]:
@@ -173,10 +191,19 @@ def _trimmed(weights: Array, origin: Shape, reach: Shape | None) -> tuple[Array,
     return weights[tuple(window)], tuple(c - w.start for c, w in zip(origin, window, strict=True))
 
 
-def _open_axis(size: int, taps: int, origin: int) -> tuple[int, int]:
+def _checked_margins(margin: Any, taps: Shape) -> Shape:
+    if margin is None:
+        return tuple(size - 1 + OPEN_MARGIN for size in taps)
+    margins = tuple(margin) if np.iterable(margin) else (margin,) * len(taps)
+    if len(margins) != len(taps) or not all(isinstance(m, Integral) and m >= 0 for m in margins):
+        raise ValueError(f"margin must be a number of samples, or one an axis, not {margin!r}")
+    return tuple(map(int, margins))
+
+
+def _open_axis(size: int, taps: int, origin: int, margin: int) -> tuple[int, int]:
     """The length of an open domain along one axis, and where the frame starts in it."""
     if size == taps == 1:
         return 1, 0
-    seen = size + taps - 1
-    length = fast_length(seen + OPEN_MARGIN)
-    return length, (length - seen) // 2 + taps - 1 - origin
+    length = fast_length(size + margin)
+    unseen, behind = length - size - (taps - 1), taps - 1 - origin
+    return length, unseen // 2 + behind if unseen >= 0 else (length - size) * behind // (taps - 1)

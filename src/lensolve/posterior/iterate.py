@@ -1,6 +1,8 @@
 """A scene on its way to the mode."""
 
+from dataclasses import replace
 from functools import cached_property
+from typing import cast
 
 from .._typing import Array
 from ..model.hessian import Exact, Hessian
@@ -9,11 +11,13 @@ from ..model.model import Model
 from ..priors import Grid, Penalty
 from ..solvers import Solution
 from ..solvers.minimise import Metric, minimise
+from ..solvers.splitting import Splittable, Splitting
 from ..solvers.stopping import Stop
 from .evidence import determined_count
 from .flux import Lift
 
 _KEPT_HEIGHT = 0.4  # a lone count whose mean fell to zero at once would make the step fail
+_FIRST_SPLITS, _SPLITS = 8, 4  # iterations of splitting, in the first brief solve and in the others
 
 
 class Iterate:
@@ -21,6 +25,7 @@ class Iterate:
 
     def __init__(self, model: Model, x: Array, iterations: int = 0) -> None:
         self.model, self.x, self.iterations = model, x, iterations
+        self._splitting: Splitting | None = None
 
     @property
     def grid(self) -> Grid:
@@ -41,13 +46,36 @@ class Iterate:
         return solution.converged
 
     def improve(self, penalty: Penalty, least_gain: float, steps: int) -> None:
-        stop = Stop(0, max_iterations=steps, least_gain=least_gain * self.model.measured.size)
-        self.descend(penalty, stop, brief=True)
+        fixed = Stop(0, max_iterations=_SPLITS if self.iterations else _FIRST_SPLITS)
+        if not self.split(penalty, fixed):
+            stop = Stop(0, max_iterations=steps, least_gain=least_gain * self.model.measured.size)
+            self.descend(penalty, stop, brief=True)
+
+    def split(self, penalty: Penalty, stop: Stop) -> bool:
+        """Approach the mode by splitting, if that suits the problem, and say whether it did."""
+        model, splitting = self.model, self._splitting
+        if not (penalty.splittable and model.splittable):
+            return False
+        if self.iterations and not splitting:  # it would undo what descent has done
+            return False
+        conditioning = self.curvature(penalty).conditioning
+        if conditioning is None or not (splitting or conditioning.is_spectral):
+            return False
+        assert model.lens is not None
+        del self.data
+        bounds = model.bounds if model.bounded else None
+        splitting = splitting or Splitting(model.lens.blur, model.local_misfit, bounds, self.x)
+        self._splitting, self.x = splitting, splitting.x
+        found = splitting.run(cast(Splittable, penalty), conditioning.stiffness, stop)
+        self.move(replace(found, x=model.clip(found.x.copy())))
+        # Clipping x disturbs its mean far more than the search has left to do.
+        self.data = Information(model, self.x, model.forward.finish(splitting.point.copy()))
+        return True
 
     def relevel(self, level: int) -> None:
         """So that the fitted data add up to those seen, on the splines of a `level`."""
         model, pyramid = self.model, self.model.means
-        if model.lens is None:
+        if model.lens is None or self._splitting:
             return
         signal, trust = model.signal(with_sources=True)
         missing = signal - model.lens.blur.apply(self.x).reshape(signal.shape)
@@ -77,6 +105,9 @@ class Iterate:
         A `brief` descent is one of a series. It leaves what it last found
         of the data for the next.
         """
+        if self._splitting:  # whose mean is not quite that of x
+            self._splitting = None
+            self.data.mean = self.model.forward.mean(self.x)
         model, descent = self.model, _Descent(self.data, penalty, exact, brief)
         symbol = self.data.symbol if brief and model.quadratic else None
         del self.data  # so that its arrays are freed once the search has begun

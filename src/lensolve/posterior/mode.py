@@ -1,6 +1,7 @@
 """The maximum of the posterior, under a prior with nothing left to estimate."""
 
 from dataclasses import replace
+from math import inf
 
 from .._typing import Array
 from ..model.hessian import AFFORDABLE, Hessian
@@ -10,13 +11,16 @@ from ..priors import Penalty, Prior
 from ..priors.penalty import Flat
 from ..solvers import Solution
 from ..solvers.interior import interior_minimum
-from ..solvers.stopping import Stop, variation
+from ..solvers.stopping import Displacement, Stop, variation
 from .iterate import Iterate
 
 #: No search gives up sooner, so one that fails in fewer iterations has stalled.
 LEAST_LIMIT = 1000
 _WORK = 2e9  # unknowns times iterations, after which a large solve gives up
 _PATIENCE = 400  # iterations after which an exact factor, if affordable, is the faster way
+_NEAR, _NEAR_ENOUGH_TO_DESCEND = 0.1, 0.4  # error bars from the mode; splitting stops at the second
+_HANDOVER = 10.0  # the same for a given tolerance, as a multiple of it
+_SLUGGISH, _MOST_SLUGGISH = 0.5, 25.0
 
 
 def find_mode(iterate: Iterate, penalty: Penalty, rtol: float) -> bool:
@@ -38,6 +42,11 @@ def find_mode(iterate: Iterate, penalty: Penalty, rtol: float) -> bool:
     limit = int(min(max(_WORK / iterate.x.size, LEAST_LIMIT), 10 * LEAST_LIMIT))
     stop = Stop(rtol, 200 * rtol**2 * model.likelihood.valid.size, limit, model.frame)
     if not factorable:
+        inside = iterate.x[model.frame]
+        rough = _HANDOVER * rtol * variation(inside, model.grid.device) / inside.size**0.5
+        is_near = Displacement(iterate.x, model.frame, rough, span=3, growth=1 / 3)
+        iterate.split(penalty, Stop(0, max_iterations=LEAST_LIMIT, is_near=is_near))
+        del inside, is_near
         return iterate.descend(penalty, stop)
     brief = replace(stop, max_iterations=_PATIENCE)
     if model.lens and iterate.descend(penalty, brief):
@@ -47,6 +56,32 @@ def find_mode(iterate: Iterate, penalty: Penalty, rtol: float) -> bool:
     # The curvature only stands in for that of a cusp, so those take more iterations.
     smooth = penalty.quadratic and model.likelihood.law.quadratic
     return iterate.descend(penalty, brief if smooth else stop, exact=True)
+
+
+def approach_mode(iterate: Iterate, penalty: Penalty) -> bool:
+    """Take a blur's `iterate` to within a tenth of its error bars of the mode, if it can."""
+    curvature = Hessian(iterate.data, penalty.for_errors(iterate.x, iterate.data)[0])
+    window = tuple(slice(side.start, side.stop, 2) for side in iterate.model.frame)
+    w, q = (symbol.weight[window] for symbol in curvature.symbols)
+    variance = curvature.local.variance(w, q)
+    # Descent creeps where the error bar is far above the noise, so there it must slow down more.
+    sluggishness = (1 + _SLUGGISH * w * variance).clip(None, _MOST_SLUGGISH)
+    # A small part with wide error bars may hold most of the scene's squared error.
+    allowed = (variance / (1 + variance / variance.mean())) ** 0.5
+    # At that distance, each combination that the data determine adds this much to the objective.
+    determined = float(curvature.local.determined(w, q).mean()) * iterate.model.measured.size
+    excess = _NEAR**2 * (determined + 1) / 2
+    del curvature, w, q, variance
+
+    def near(allowed: Array, span: int, growth: float = 0.0, excess: float = inf) -> Stop:
+        is_near = Displacement(iterate.x, window, allowed, span, growth)
+        return Stop(0, excess, LEAST_LIMIT, is_near=is_near)
+
+    if iterate.split(penalty, near(_NEAR_ENOUGH_TO_DESCEND * allowed, span=3)):
+        # A few steps settle the bounds, and the places whose weights are far from the typical.
+        return iterate.descend(penalty, near(_NEAR * allowed, span=2))
+    allowed *= _NEAR / sluggishness**0.5
+    return iterate.descend(penalty, near(allowed, span=2, growth=1 / 3, excess=excess))
 
 
 def _interior_minimum(model: Model, penalty: Penalty, x: Array, rtol: float) -> Solution:

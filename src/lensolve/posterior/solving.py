@@ -16,7 +16,7 @@ from ..noise.estimation.laws import widened
 from ..priors import Penalty, Prior
 from ..solvers import ConvergenceWarning, Solution
 from .iterate import Iterate
-from .mode import LEAST_LIMIT, find_mode, penalty_of, starting_point
+from .mode import LEAST_LIMIT, approach_mode, find_mode, penalty_of, starting_point
 from .parameters import Fit, fit_parameters
 from .posterior import Posterior, in_double
 from .result import Result
@@ -48,8 +48,10 @@ def solve(
         watched = replace(setting, tick=tick)
         iterate, fit, penalty, widening = _start(watched, noise, prior, law, sharpness)
         gaussian = iterate.model.quadratic and penalty.quadratic and not (prior and prior.adaptive)
+        by_error_bars = rtol is None and prior is not None and prior.adaptive and setting.blur
         rtol = rtol or (1e-4 if gaussian else _ROUGH_RTOL)
-        iterate, penalty, converged = _finish(watched, fit, iterate, penalty, rtol)
+        if not (converged := bool(by_error_bars and approach_mode(iterate, penalty))):
+            iterate, penalty, converged = _finish(watched, fit, iterate, penalty, rtol)
     if not converged:
         warn(
             f"the solve did not reach rtol={rtol:g} in {iterate.iterations} iterations; "

@@ -9,6 +9,7 @@ import numpy as np
 
 from .._density import Density
 from .._kernels import Cpu
+from .._kernels.cpu import Step
 from .._typing import Array, Shape
 from ..operators import Laplacian, Operator
 from ..solvers.preconditioners.pyramid import Pyramid
@@ -79,6 +80,8 @@ class Penalty(ABC):
     grid: Grid
     #: Whether it is exactly its own `gaussian`.
     quadratic = False
+    #: Whether it is `solvers.splitting.Splittable`.
+    splittable = False
 
     @abstractmethod
     def add(self, x: Array, gradient: Array) -> float:
@@ -165,6 +168,12 @@ class Squares(Quadratic):
         self.weights, self.span = grid.array(weights), factor.span
         if hasattr(factor, "spectrum") and factor.domain_shape == factor.range_shape == grid.shape:
             self.weight = self.weights
+            self.splittable = not self.weights.ndim
+
+    def add_pull(self, x: Array, duals: list[Array], out: Array, step: Step) -> None:
+        """With one weight, which is then the stiffness, that is just minus the gradient."""
+        self.add(x, gradient := self.grid.device.xp.zeros_like(x))
+        out -= gradient
 
     def add(self, x: Array, gradient: Array) -> float:
         innovations = self.innovations(x)

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
+from ..._kernels.cpu import Step
 from ..._typing import Array, Shape
 from ..factors import laplacian_eigenvalues
 from ..fitting import Curvature
@@ -20,6 +21,7 @@ class Roughness(Quadratic):
     """`Hierarchical` given its variances: ``P = c0 Q + c1 D'QD + L (c2 Q + c3 D'QD) L``."""
 
     span = 4  # of a third difference
+    splittable = True
 
     def __init__(
         self,
@@ -81,6 +83,22 @@ class Roughness(Quadratic):
 
     def add_product(self, v: Array, out: Array) -> float:
         return self._add_about(None, v, out)
+
+    def add_pull(self, x: Array, duals: list[Array], out: Array, step: Step) -> None:
+        device, (c0, c1, c2, c3) = self.grid.device, self.precisions
+        first = bool(c0) + x.ndim * bool(c1)
+        if not duals:
+            duals += [device.xp.zeros_like(x) for _ in range(first + bool(c2) + x.ndim * bool(c3))]
+        if first:
+            form = self._pair(0)
+            device.split_roughness(x, self._centre, self.weight, form, duals[:first], out, step)
+        if c2 or c3:
+            bends, work = self._laplacian.apply(x), device.xp.zeros_like(x)
+            form = self._pair(2)
+            device.split_roughness(bends, None, self.weight, form, duals[first:], work, step)
+            self._laplacian.add(work, out)
+        if self.lift is not None:
+            out += self.lift
 
     def energy(self, x: Array) -> Array:
         """The squared innovations at each sample, whose expectation is v under the prior."""

@@ -1,0 +1,51 @@
+"""Whether a blur's curvature is better met in frequency or in space, and with what weights."""
+
+from math import exp
+
+from .._typing import Array
+from ..solvers.splitting import Stiffness
+from ..solvers.symbols import Symbol
+from .model import Model
+
+# Chosen on the development scenes, and on simulated widefield stacks.
+_EVEN, _PEAKED = 8.0, 300.0  # condition numbers from which frequency wins, for two kinds of scene
+_FIRM = 10.0  # the data's greatest curvature over the usual, from which their stiffness is lowered
+_FREE, _HELD = 0.03, 1.0  # the bounds' stiffness over the usual curvature: none held, and all
+
+
+class Conditioning:
+    """The curvature near `x` as ``w |a|² + q P``, for the geometric means w and q of the weights.
+
+    A pyramid of splines follows the weights from place to place, but not a spectrum with deep
+    zeros or a missing cone. An FFT follows any spectrum, but only one pair of weights.
+    """
+
+    def __init__(self, model: Model, data: Symbol, prior: Symbol, x: Array) -> None:
+        xp = model.grid.device.xp
+        some = tuple(slice(side.start, side.stop, 7 - x.ndim) for side in model.frame)
+        w, q, low, high = (
+            xp.broadcast_to(values, x.shape)[some]
+            for values in (data.weight, prior.weight, *model.bounds)
+        )
+        self._w, self._q = (exp(float(xp.log(v.clip(1e-30, None)).mean())) for v in (w, q))
+        self._data = self._w * data.spectrum(model.torus).astype(float)
+        self._total = self._data + self._q * prior.spectrum(model.torus)
+        self._total += 1e-12 * self._total.max()
+        self._held = float(((x[some] <= low) | (x[some] >= high)).mean())
+        heights = abs(x[some])
+        self._contrast = float(heights.max()) / (float(heights.mean()) or 1.0)
+
+    @property
+    def is_spectral(self) -> bool:
+        """Whether an FFT is the better. A scene's peaks have weights far from the typical ones."""
+        condition = float(self._data.max() / self._total.min())
+        return condition > min(_EVEN * self._contrast**2, _PEAKED)
+
+    @property
+    def stiffness(self) -> Stiffness:
+        """The data's is below their weight, as past the frame it only holds the scene back."""
+        softness = 1 / self._total
+        determined = self._data * softness
+        usual = float(determined.sum() / (determined * softness).sum())
+        data = self._w / (1 + float(self._data.max()) / (_FIRM * usual)) ** 0.5
+        return Stiffness(data, self._q, (_FREE + _HELD * self._held) / float(softness.mean()))
