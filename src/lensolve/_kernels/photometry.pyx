@@ -12,14 +12,16 @@ from libc.string cimport memcpy, memset
 
 from arrays cimport Samples, matching, real, samples
 from blocks cimport dot_block
+from simd cimport VECTOR_BYTES, clear, load, muladd, store, vector
 
 cdef enum:
     NODES = 12  # along each axis, on which a narrow source stands
     STRETCH = 24
+    TILE = 4  # rows of each side whose products are summed together, in registers
     MOST_UNKNOWNS = 256  # of a group and its field
 
 cdef double SAMPLED = 0.8  # the variance from which a Gaussian's own samples have its moments
-cdef double HOPELESS = 1.5  # deviations of the flux of a lone source, after two steps
+cdef double HOPELESS = 1.5  # deviations of the flux of a source, after two steps
 cdef double TAILS = 4.5  # deviations
 
 
@@ -182,6 +184,51 @@ cdef inline double dot_few(const double* a, const double* b, Py_ssize_t size) no
     return total
 
 
+cdef inline void add_tile(
+    const double** a, const double** b, Py_ssize_t at, vector* sums
+) noexcept nogil:
+    cdef vector[TILE] left
+    cdef vector right
+    cdef Py_ssize_t i, j
+    for i in range(TILE):
+        load(&left[i], a[i] + at)
+    for j in range(TILE):
+        load(&right, b[j] + at)
+        for i in range(TILE):
+            muladd(&sums[i * TILE + j], &left[i], &right, a[0])
+
+
+cdef void products_of(
+    const double* a, Py_ssize_t rows, const double* b, Py_ssize_t columns, Py_ssize_t size,
+    double* out, Py_ssize_t stride,
+) noexcept nogil:
+    """``out[i, j] = a[i] @ b[j]``, for rows of this `size`."""
+    cdef Py_ssize_t lanes = VECTOR_BYTES // sizeof(double), whole = size - size % lanes
+    cdef Py_ssize_t tile, row, column, i, j, k, across = (columns + TILE - 1) // TILE
+    cdef const double* left[TILE]
+    cdef const double* right[TILE]
+    cdef vector[TILE * TILE] sums
+    cdef double[TILE * TILE][8] parts
+    cdef double total
+    for tile in range((rows + TILE - 1) // TILE * across):
+        row, column = tile // across * TILE, tile % across * TILE
+        for i in range(TILE):  # a ragged tile repeats its last rows
+            left[i] = a + min(row + i, rows - 1) * size
+            right[i] = b + min(column + i, columns - 1) * size
+        for i in range(TILE * TILE):
+            clear(&sums[i], a)
+        for k in range(whole // lanes):
+            add_tile(left, right, k * lanes, sums)
+        for i in range(TILE * TILE):
+            store(&parts[i][0], &sums[i])
+        for i in range(min(rows - row, TILE)):
+            for j in range(min(columns - column, TILE)):
+                total = dot_few(left[i] + whole, right[j] + whole, size - whole)
+                for k in range(lanes):
+                    total += parts[i * TILE + j][k]
+                out[(row + i) * stride + column + j] = total
+
+
 cdef inline void multiply(
     const double* a, const double* b, double factor, double* out, Py_ssize_t size
 ) noexcept nogil:
@@ -190,26 +237,28 @@ cdef inline void multiply(
         out[i] = factor * a[i] * b[i]
 
 
-cdef inline void convolve_line(
-    const double* x, Py_ssize_t length, const double* weights, Py_ssize_t taps, Py_ssize_t shift,
-    Py_ssize_t outputs, double* out,
+cdef void convolve_lines(
+    const double* x, Py_ssize_t lines, Py_ssize_t length, const double* weights, Py_ssize_t taps,
+    Py_ssize_t shift, Py_ssize_t outputs, double* out,
 ) noexcept nogil:
-    """`convolve_axis` for one short line, with the sums of a stretch of it in registers."""
-    cdef double[2 * STRETCH] padded
+    """`convolve_axis` along short lines, with the sums of a stretch of one in registers."""
+    cdef double[3 * STRETCH] padded
     cdef double[STRETCH] sums
-    cdef Py_ssize_t t, i, first, start = 0
+    cdef const double* shifted
+    cdef Py_ssize_t line, i, j, count, start = 0
+    memset(padded, 0, sizeof(padded))
+    memcpy(&padded[STRETCH], weights, taps * sizeof(double))
     while start < outputs:
-        first = start + shift - taps + 1
-        memset(padded, 0, sizeof(padded))
-        for i in range(max(-first, 0), min(length - first, taps - 1 + STRETCH)):
-            padded[i] = x[first + i]
-        for i in range(STRETCH):
-            sums[i] = 0
-        for t in range(taps):
+        count = min(outputs - start, STRETCH)
+        for line in range(lines):
             for i in range(STRETCH):
-                sums[i] += weights[taps - 1 - t] * padded[t + i]
-        for i in range(min(outputs - start, STRETCH)):
-            out[start + i] += sums[i]
+                sums[i] = 0
+            for j in range(max(start + shift - taps + 1, 0), min(start + shift + count, length)):
+                shifted = &padded[STRETCH + start + shift - j]
+                for i in range(STRETCH):
+                    sums[i] += x[line * length + j] * shifted[i]
+            for i in range(count):
+                out[line * outputs + start + i] += sums[i]
         start += STRETCH
 
 
@@ -223,9 +272,7 @@ cdef void convolve_axis(
     cdef double* target
     cdef double weight
     if inner == 1 and taps <= STRETCH:
-        for line in range(outer):
-            convolve_line(x + line * length, length, weights, taps, shift, outputs, out)
-            out += outputs
+        convolve_lines(x, outer, length, weights, taps, shift, outputs, out)
         return
     for t in range(taps):
         low, high, weight = max(t - shift, 0), min(length + t - shift, outputs), weights[t]
@@ -415,12 +462,16 @@ cdef class WindowFit:
 
     cdef void extend_field(self, Py_ssize_t rank, const double* root_weights) noexcept nogil:
         """Weight this many modes, and find their products, which all steps of a group share."""
-        cdef Py_ssize_t i, j
-        for j in range(self.ready, rank):
-            multiply(&self.modes[j, 0], root_weights, 1, &self.columns[j, 0], self.size)
-            for i in range(j + 1):
-                self.products[j, i] = dot_block(&self.columns[j, 0], &self.columns[i, 0], self.size)
-        self.ready = max(self.ready, rank)
+        cdef Py_ssize_t j, count
+        while self.ready < rank:  # in bands, since only the lower triangle is wanted
+            count = min(rank - self.ready, TILE)
+            for j in range(self.ready, self.ready + count):
+                multiply(&self.modes[j, 0], root_weights, 1, &self.columns[j, 0], self.size)
+            products_of(
+                &self.columns[self.ready, 0], count, &self.columns[0, 0], self.ready + count,
+                self.size, &self.products[self.ready, 0], self.stride,
+            )
+            self.ready += count
 
     cdef bint solve(
         self, double[:, ::1] sources, const double[:, ::1] centres,
@@ -439,14 +490,14 @@ cdef class WindowFit:
         for j in range(rank):
             memcpy(&self.gram[j, 0], &self.products[j, 0], (j + 1) * sizeof(double))
             self.gram[j, j] += self.mean_weight / self.spectra[spectrum, j]
-        for j in range(unknowns + 1):
-            column, k = &self.columns[own + j, 0], j // self.width
-            if j < unknowns:
-                factor = sources[k, 0] if j % self.width else 1
-                multiply(column, root_weights, factor, column, self.size)
-            for i in range(rank + j + 1):
-                k = i if i < rank else i - rank + own
-                self.gram[rank + j, i] = dot_block(column, &self.columns[k, 0], self.size)
+        for j in range(unknowns):
+            column = &self.columns[own + j, 0]
+            factor = sources[j // self.width, 0] if j % self.width else 1
+            multiply(column, root_weights, factor, column, self.size)
+        column, k = &self.columns[own, 0], unknowns + 1
+        cdef double* target = &self.gram[rank, 0]
+        products_of(column, k, &self.columns[0, 0], rank, self.size, target, self.stride)
+        products_of(column, k, column, k, self.size, target + rank, self.stride)
         for j in range(unknowns):
             k, i = j // self.width, j % self.width
             self.gram[rank + j, rank + j] *= 1 + 1e-12
@@ -486,6 +537,18 @@ cdef class WindowFit:
             k, i = j // self.width, j % self.width
             sources[k, i] += self.safe(&sources[k, 0], i, proposed[k, i])
         return needed
+
+    cdef bint is_hopeless(
+        self, const double[:, ::1] sources, const double[:, ::1] root, const double[:, ::1] proposed
+    ) noexcept nogil:
+        """Whether each of the sources is too faint, or too large."""
+        cdef Py_ssize_t k, size = self.width - 1
+        for k in range(sources.shape[0]):
+            if sources[k, 0] >= HOPELESS * root[k * self.width, k * self.width] and not (
+                proposed[k, size] > sources[k, size] >= self.profile.largest
+            ):
+                return False
+        return True
 
     def fit(
         self, signal, weights, light, const Py_ssize_t[:, ::1] corners,
@@ -577,10 +640,7 @@ cdef class WindowFit:
             if not self.step(sources, root, proposed, tolerance):
                 break
             self.draw_group(sources, corner, own)
-            if done and unknowns == self.width and (
-                sources[0, 0] < HOPELESS * root[0, 0]
-                or proposed[0, unknowns - 1] > sources[0, unknowns - 1] >= self.profile.largest
-            ):
+            if done and self.is_hopeless(sources, root, proposed):
                 break
         for i in range(self.size):
             others[i] += own[i]

@@ -1,7 +1,7 @@
 """The maximum of the posterior, under a prior with nothing left to estimate."""
 
 from dataclasses import replace
-from math import inf
+from typing import Any
 
 from .._typing import Array
 from ..model.hessian import AFFORDABLE, Hessian
@@ -18,9 +18,11 @@ from .iterate import Iterate
 LEAST_LIMIT = 1000
 _WORK = 2e9  # unknowns times iterations, after which a large solve gives up
 _PATIENCE = 400  # iterations after which an exact factor, if affordable, is the faster way
-_NEAR, _NEAR_ENOUGH_TO_DESCEND = 0.1, 0.4  # error bars from the mode; splitting stops at the second
-_HANDOVER = 10.0  # the same for a given tolerance, as a multiple of it
-_SLUGGISH, _MOST_SLUGGISH = 0.5, 25.0
+#: In error bars. On the development scenes, under half as much is then left to go.
+_LAST_MOVES = 0.2
+_MOST_SLUGGISH = 25.0
+_FLUX_ERROR = 0.02  # the least that is assumed, as a share of the flux
+_HANDOVER = 10.0  # the last moves of splitting, in a given tolerance, before descent takes over
 
 
 def find_mode(iterate: Iterate, penalty: Penalty, rtol: float) -> bool:
@@ -64,24 +66,25 @@ def approach_mode(iterate: Iterate, penalty: Penalty) -> bool:
     window = tuple(slice(side.start, side.stop, 2) for side in iterate.model.frame)
     w, q = (symbol.weight[window] for symbol in curvature.symbols)
     variance = curvature.local.variance(w, q)
-    # Descent creeps where the error bar is far above the noise, so there it must slow down more.
-    sluggishness = (1 + _SLUGGISH * w * variance).clip(None, _MOST_SLUGGISH)
     # A small part with wide error bars may hold most of the scene's squared error.
-    allowed = (variance / (1 + variance / variance.mean())) ** 0.5
-    # At that distance, each combination that the data determine adds this much to the objective.
-    determined = float(curvature.local.determined(w, q).mean()) * iterate.model.measured.size
-    excess = _NEAR**2 * (determined + 1) / 2
+    allowed = _LAST_MOVES * (variance / (1 + variance / variance.mean())) ** 0.5
+    # Descent creeps where the error bar is far above the noise, so there it must slow down more.
+    sluggishness = (1 + w * variance / 2).clip(None, _MOST_SLUGGISH) ** 0.5
+    # The mean is known far better than any sample.
+    allowed_mean = _LAST_MOVES * max(
+        (float(w.mean()) * iterate.model.measured.size + 1e-30) ** -0.5,
+        _FLUX_ERROR * abs(float(iterate.x[window].mean())),
+    )
     del curvature, w, q, variance
 
-    def near(allowed: Array, span: int, growth: float = 0.0, excess: float = inf) -> Stop:
-        is_near = Displacement(iterate.x, window, allowed, span, growth)
-        return Stop(0, excess, LEAST_LIMIT, is_near=is_near)
+    def until_still(allowed: Array, *timing: Any) -> Stop:
+        is_near = Displacement(iterate.x, window, allowed, *timing)
+        return Stop(0, max_iterations=LEAST_LIMIT, is_near=is_near)
 
-    if iterate.split(penalty, near(_NEAR_ENOUGH_TO_DESCEND * allowed, span=3)):
+    if iterate.split(penalty, until_still(allowed, 3)):
         # A few steps settle the bounds, and the places whose weights are far from the typical.
-        return iterate.descend(penalty, near(_NEAR * allowed, span=2))
-    allowed *= _NEAR / sluggishness**0.5
-    return iterate.descend(penalty, near(allowed, span=2, growth=1 / 3, excess=excess))
+        return iterate.descend(penalty, until_still(allowed, 2))
+    return iterate.descend(penalty, until_still(allowed / sluggishness, 2, 1 / 3, allowed_mean))
 
 
 def _interior_minimum(model: Model, penalty: Penalty, x: Array, rtol: float) -> Solution:

@@ -14,7 +14,6 @@ _MARGIN = 0.7  # for the error in estimating the error
 _NOTHING = 1e-10  # a sample, in units that bring the data near one
 _IMPERCEPTIBLE = 0.5  # in an objective that is a log-density
 _MOST_UNDERSTATED = 100.0  # upper bound on (distance to the minimum) / (last step's length)
-_RATIOS = 0.5, 0.8  # the least and the greatest that is assumed between successive displacements
 
 
 @dataclass(frozen=True)
@@ -29,22 +28,30 @@ class Stop:
     frame: Any = ...
     #: Stop at once when each of the last two steps has lowered the objective by less than this.
     least_gain: float = 0.0
-    #: If given, this stands for `rtol`. It is asked of x after every step.
+    #: If given, this alone decides. It is asked of x after every step.
     is_near: Callable[[Array], bool] | None = None
 
 
 class Displacement:
-    """Whether x is near its limit, by how far it moves in each of a series of spans of steps.
+    """Whether x has moved less than is `allowed` over the last two spans of steps.
 
-    The last two spans are continued as a geometric series. A span is `span` steps, or the share
-    `growth` of all so far if that is more, so that a slow tail is seen as one. The `allowed`
-    distance may differ for each sample of ``x[window]``, and holds in the root mean square.
+    A span is `span` steps, or the share `growth` of all so far if that is more, so that a slow
+    tail is seen as one. The allowed distance may differ for each sample of ``x[window]``, and holds
+    in the root mean square. Their mean may move by `allowed_mean`.
     """
 
-    def __init__(self, x: Array, window: Any, allowed: Array, span: int, growth: float) -> None:
-        self.window, self.allowed, self.span, self.growth = window, allowed, span, growth
-        self._anchor, self._steps, self._due = x[window].copy(), 0, span
-        self._distance: float | None = None
+    def __init__(
+        self,
+        x: Array,
+        window: Any,
+        allowed: Array,
+        span: int,
+        growth: float = 0.0,
+        allowed_mean: float = inf,
+    ) -> None:
+        self.window, self.span, self.growth = window, span, growth
+        self.allowed, self.allowed_mean = allowed, allowed_mean
+        self._anchor, self._steps, self._due, self._distance = x[window].copy(), 0, span, inf
 
     def __call__(self, x: Array) -> bool:
         self._steps += 1
@@ -53,13 +60,10 @@ class Displacement:
         self._due += max(int(self.growth * self._steps), self.span)
         moved, self._anchor = self._anchor, x[self.window].copy()
         moved -= self._anchor
+        drift = abs(float(moved.mean())) / self.allowed_mean
         moved /= self.allowed
-        moved *= moved
-        before, self._distance = self._distance, sqrt(float(moved.mean()))
-        if before is None:
-            return False
-        ratio = min(max(self._distance / (before or 1e-30), _RATIOS[0]), _RATIOS[1])
-        return self._distance * ratio / (1 - ratio) < 1
+        before, self._distance = self._distance, max(sqrt(float((moved * moved).mean())), drift)
+        return before + self._distance < 1
 
 
 class Progress:
@@ -73,9 +77,9 @@ class Progress:
         self._inside: Array = None
 
     def is_done(self, x: Array, step: Array, decrease: float) -> bool:
-        self.decreases.append(decrease)
         if self.stop.is_near:
-            return self.stop.is_near(x) and sum(self.decreases[-2:]) < self.stop.excess
+            return self.stop.is_near(x)
+        self.decreases.append(decrease)
         if len(self.decreases) > 2 and max(self.decreases[-2:]) < self.stop.least_gain:
             return True
         self.lengths.append(self._norm(step) if self.stop.rtol else 0.0)

@@ -1,12 +1,14 @@
 """Peaks that may be sources: those that stand out of both the noise and the clutter near them."""
 
 from itertools import product
+from typing import Any
 
 import numpy as np
 import scipy
 
 from .._typing import Array
 from ..operators import Convolution
+from ..operators.boundaries import along
 from .level import LocalMean, spacing
 from .response import PointResponse, cropped
 
@@ -25,7 +27,10 @@ class Detector:
 
     def __init__(self, response: PointResponse) -> None:
         self.response = response
-        self.local_mean = LocalMean(response.frame, spacing(response.window, 5), response.given)
+        #: Between the samples from which the clutter is judged.
+        self._stride = 2 if len(response.frame) > 1 else 1
+        thinned = -(-np.array([response.frame, spacing(response.window, 5)]) // self._stride)
+        self.local_mean = LocalMean(*thinned.tolist(), like=response.given)
         before, after = response.before, response.after
         psf, origin = cropped(response.psf, response.origin, before, after)
         stamp = np.zeros(before + after + 1)
@@ -87,25 +92,33 @@ class Detector:
 
     def _peaks_of(self, output: Array, frame: tuple[slice, ...]) -> Array:
         """Rows of a position and a score."""
-        xp = self.response.device.xp
-        clutter = self.local_mean(xp.sqrt(abs(output[frame])))
-        clutter = xp.maximum(clutter * clutter / _MEAN_ROOT**2, 1, out=clutter)
-        corner = np.array([[side.start] for side in frame])
-        if clutter.shape != output.shape:
-            ends = zip(frame, output.shape, strict=True)
-            clutter = xp.pad(clutter, [(side.start, n - side.stop) for side, n in ends], "edge")
-        places = np.array(
-            np.unravel_index(xp.flatnonzero(output > _THRESHOLD * clutter), output.shape)
-        )
-        last = np.array(output.shape)[:, None] - 1
-        heights = output[*places]
+        xp, corner = self.response.device.xp, np.array([[side.start] for side in frame])
+        some = tuple(slice(side.start, side.stop, self._stride) for side in frame)
+        roots = self.local_mean(xp.sqrt(abs(output[some])))
+        places = _summits(output, xp)
+        near = ((places - corner) // self._stride).clip(0, np.array(roots.shape)[:, None] - 1)
+        clutter = (roots[*near] / _MEAN_ROOT).clip(1) ** 2
+        heights, last = output[*places], np.array(output.shape)[:, None] - 1
+        kept = np.flatnonzero(heights > _THRESHOLD * clutter)
         for step in product((0, -1, 1), repeat=output.ndim):
-            highest = heights >= output[*(places + np.array(step)[:, None]).clip(0, last)]
-            places, heights = places[:, highest], heights[highest]
+            beside = (places[:, kept] + np.array(step)[:, None]).clip(0, last)
+            kept = kept[heights[kept] >= output[*beside]]
+        places, heights = places[:, kept], heights[kept]
         found = np.vstack([places - corner, heights]).T
         reach = found / np.append(np.array(self.response.window) * 0.6, 1)
-        found[:, -1] /= clutter[*places]
+        found[:, -1] /= clutter[kept]
         return found[~_outdone(reach, reach, _SIDELOBE)]
+
+
+def _summits(output: Array, xp: Any) -> Array:
+    """The indices of the samples above the threshold that are not below the next on any axis."""
+    marked = output > _THRESHOLD
+    for axis in range(output.ndim):
+        behind, ahead = along(axis, slice(-1)), along(axis, slice(1, None))
+        rises = output[ahead] > output[behind]
+        marked[behind] &= ~rises
+        marked[ahead] &= rises
+    return np.array(np.unravel_index(xp.flatnonzero(marked), output.shape))
 
 
 def saturated_cores(saturated: Array, response: PointResponse) -> tuple[Array, Array]:

@@ -27,6 +27,8 @@ _HOPELESS = 2.0  # deviations by that stricter measure, under which no source is
 #: The probability of being resolved that a point may have: in texture, and on a plain sky.
 _LEAST_DOUBT, _MOST_DOUBT = 0.1, 0.25
 _SEARCHES, _STRICT, _SETTLING = 16, 2, 3  # rounds: of detection, then of those that follow
+#: Detection goes on while the list grows by this factor, and a source is bright enough to hide any.
+_GROWTH, _HIDING = 1.05, 8.0
 _SETTLED = 0.5  # deviations
 _FREE, _HELD = 4.0, 1e9  # the precision of the size of a new source, and of a point
 
@@ -59,10 +61,12 @@ def find_sources(
         search.update(everything=False)
         search.prune(_PROVISIONAL, final=False)
         search.end_round()
-        clear = np.sum((search.significance(final=True) > _PROVISIONAL) | search.found["stale"])
+        scores, stale = search.significance(final=True), search.found["stale"]
+        clear = np.sum((scores > _PROVISIONAL) | stale)
         if given is None and not clear:
             return None
-        if most >= clear and not recalibrated:
+        hiding = given is not None or scores.max() > _HIDING
+        if (clear <= _GROWTH * most or not hiding) and not recalibrated:
             break
         most = clear
     # A source that is dropped clutters its neighbours, so strict pruning must not run on.
@@ -158,8 +162,7 @@ class _Search:
     def update(self, everything: bool) -> None:
         """Fit the restless sources, or `everything`, and tell points from the rest."""
         found, before = self.found, self.sources.copy()
-        # One in doubt may stand clear once the clutter round it has been fitted.
-        found["restless"] |= everything or self.significance(final=True) < _SIGNIFICANT
+        found["restless"] |= everything
         if not found["restless"].any():
             return
         self._fit(found["restless"], everything)

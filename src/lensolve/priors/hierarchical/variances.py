@@ -24,6 +24,7 @@ _PRUNING = 2.0  # by the last round, a lone point needs some three deviations to
 _TRUST = 0.5  # in the wider neighbourhood's estimate, relative to the nearer one's
 _LEAN = 3.0  # determined unknowns that a yet wider neighbourhood's estimate counts for
 _LEAST_GAIN = 0.15  # of a step in a round, for each determined unknown
+_FEATURELESS = 0.01  # the least share of the unknowns that counts as determined for that
 _ITERATIONS = 12  # in a round, at most
 _STIFFENING = 1.4  # the evidence counts noise that it has fitted as signal
 _PSF_ERROR = 0.01  # relative; no detail is recovered that so small an error would fake
@@ -55,7 +56,7 @@ def infer_variances(scene: Scene, plain: Roughness, noise: float, scale: float) 
     for done in range(1, rounds + 1):
         # Innovations mean little until the scene fits the data.
         for _ in range(_FIRST_PASSES):
-            state.update_scene()
+            state.update_scene(least_share=_FEATURELESS)
             if done > 1 or scene.data.excess_variance() < 2:
                 break
         # Only true points are pruned, and gradually, as at first each is spread over many samples.
@@ -73,8 +74,9 @@ def _seam(grid: Grid) -> Array:
     for size, side in zip(grid.shape, grid.frame, strict=True):
         distance = np.minimum(np.arange(size), np.arange(size)[::-1])
         margin = min(side.start, size - side.stop)
-        lines.append(np.exp(-((distance / (0.6 * margin)) ** 2)) if margin else np.zeros(size))
-    return grid.array(reduce(np.maximum.outer, lines))
+        line = np.exp(-((distance / (0.6 * margin)) ** 2)) if margin else np.zeros(size)
+        lines.append(grid.array(line * (line > 1e-6)))  # subnormal numbers are slow
+    return reduce(np.maximum.outer, lines)
 
 
 class _Alternation:
@@ -139,9 +141,9 @@ class _Alternation:
         floor = self.covered * _PSF_ERROR**2 * self.crossover.balance
         return self.plain.grid.device.axpby(_STIFFENING, self.weight, floor, weight)
 
-    def update_scene(self, scale: float = 1.0, effort: int = 1) -> float:
+    def update_scene(self, scale: float = 1.0, effort: int = 1, least_share: float = 0.0) -> float:
         """Returns the share of the flux that is missing."""
-        least_gain = _LEAST_GAIN * self.crossover.resolved / effort**2
+        least_gain = _LEAST_GAIN * max(self.crossover.resolved, least_share) / effort**2
         self.scene.improve(self.penalty(scale), least_gain, _ITERATIONS * effort)
         return self.lift.adjust()
 
