@@ -23,6 +23,7 @@ def assert_warns_here(action, times=1):
 
 def test_from_any_depth_and_any_thread(monkeypatch):
     monkeypatch.setattr(solving, "find_mode", lambda *arguments: False)
+    monkeypatch.setattr(solving, "approach_mode", lambda *arguments: False)
     monkeypatch.setattr(batch, "_THREADED", 0)
     problem = ls.Problem(ls.Convolution(PSF, (20, 20)), None, ls.priors.Hierarchical())
     assert_warns_here(lambda: problem.solve(DATA[0]))
@@ -38,7 +39,7 @@ def test_of_a_failed_frame_and_of_tikhonov():
 
 
 def test_of_error_bars_that_are_computed_later(monkeypatch):
-    result = ls.deconvolve(DATA[0], PSF)
+    result = ls.deconvolve(DATA[0], PSF, boundary="reflect")
     monkeypatch.setattr(diagonal, "CHEAP", 0)
     monkeypatch.setattr(hessian.Hessian, "solve", lambda self, b, rtol: Solution(b, False, 9))
     assert_warns_here(lambda: result.std)

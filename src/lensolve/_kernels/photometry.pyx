@@ -21,7 +21,7 @@ cdef enum:
     MOST_UNKNOWNS = 256  # of a group and its field
 
 cdef double SAMPLED = 0.8  # the variance from which a Gaussian's own samples have its moments
-cdef double HOPELESS = 1.5  # deviations of the flux of a source, after two steps
+cdef double HOPELESS = 1.5  # deviations of the flux of a lone source, after two steps
 cdef double TAILS = 4.5  # deviations
 
 
@@ -538,18 +538,6 @@ cdef class WindowFit:
             sources[k, i] += self.safe(&sources[k, 0], i, proposed[k, i])
         return needed
 
-    cdef bint is_hopeless(
-        self, const double[:, ::1] sources, const double[:, ::1] root, const double[:, ::1] proposed
-    ) noexcept nogil:
-        """Whether each of the sources is too faint, or too large."""
-        cdef Py_ssize_t k, size = self.width - 1
-        for k in range(sources.shape[0]):
-            if sources[k, 0] >= HOPELESS * root[k * self.width, k * self.width] and not (
-                proposed[k, size] > sources[k, size] >= self.profile.largest
-            ):
-                return False
-        return True
-
     def fit(
         self, signal, weights, light, const Py_ssize_t[:, ::1] corners,
         const Py_ssize_t[::1] starts, double[:, ::1] sources, const double[:, ::1] centres,
@@ -640,7 +628,10 @@ cdef class WindowFit:
             if not self.step(sources, root, proposed, tolerance):
                 break
             self.draw_group(sources, corner, own)
-            if done and self.is_hopeless(sources, root, proposed):
+            if done and unknowns == self.width and (
+                sources[0, 0] < HOPELESS * root[0, 0]
+                or proposed[0, unknowns - 1] > sources[0, unknowns - 1] >= self.profile.largest
+            ):
                 break
         for i in range(self.size):
             others[i] += own[i]

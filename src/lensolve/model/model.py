@@ -53,10 +53,9 @@ class Model:
         return self.likelihood.quadratic and self.forward.linear
 
     @property
-    def splittable(self) -> bool:
-        """Whether `solvers.splitting` applies."""
-        wraps = self.lens is not None and self.lens.blur.boundary in ("open", "periodic")
-        return wraps and self.likelihood.law.log_concave
+    def wraps(self) -> bool:
+        """Whether the forward map is a blur on a torus, seen whole or in part."""
+        return self.lens is not None and self.lens.blur.boundary in ("open", "periodic")
 
     @property
     def torus(self) -> Shape:

@@ -54,7 +54,7 @@ class Iterate:
     def split(self, penalty: Penalty, stop: Stop) -> bool:
         """Approach the mode by splitting, if that suits the problem, and say whether it did."""
         model, splitting = self.model, self._splitting
-        if not (penalty.splittable and model.splittable):
+        if not (penalty.splittable and model.wraps and model.likelihood.law.log_concave):
             return False
         if self.iterations and not splitting:  # it would undo what descent has done
             return False

@@ -22,7 +22,7 @@ _PATIENCE = 400  # iterations after which an exact factor, if affordable, is the
 _LAST_MOVES = 0.2
 _MOST_SLUGGISH = 25.0
 _FLUX_ERROR = 0.02  # the least that is assumed, as a share of the flux
-_HANDOVER = 10.0  # the last moves of splitting, in a given tolerance, before descent takes over
+_HANDOVER = 30.0  # the last moves of splitting, in a given tolerance, before descent takes over
 
 
 def find_mode(iterate: Iterate, penalty: Penalty, rtol: float) -> bool:

@@ -25,7 +25,9 @@ from .variances.sums import SOLVES, Regions
 
 _AGREEMENT = 0.15  # of two estimates of a variance: their difference over their sum
 _DRAWS = 100  # which give a deviation to 7%
-_INDUCED = 8  # draws of the sources' errors, where a factor gives the rest
+#: Draws of the sources' errors, where the rest needs none, and the steps of each. Their light is
+#: blurred, so the first steps find most of its effect.
+_INDUCED, _INDUCED_STEPS = 8, 4
 
 
 def in_double(
@@ -91,7 +93,8 @@ class Posterior:
         if self.catalogue and not found.draws:
             for _ in range(_INDUCED):
                 forcing = self._source_forcing(self.catalogue.draw_errors(rng))
-                values = values + solved(curvature, forcing, 0.2) ** 2 / _INDUCED
+                response = curvature.solve(forcing, 0.2, max_iterations=_INDUCED_STEPS).x
+                values = values + response**2 / _INDUCED
         if self._level_error:
             values = values + self._level_error.variances()
         return found._replace(values=values[self.model.frame].astype(float))

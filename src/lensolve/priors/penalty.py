@@ -123,6 +123,8 @@ class Quadratic(Penalty):
     quadratic = True
     #: Where P is near ``weight(position) * spectrum(frequency)``, that weight.
     weight: Array = None
+    #: Whether that weight changes little over a length that the data resolve.
+    varies_slowly = False
     #: The most unknowns from first to last that one of its `terms` couples.
     span: float = inf
 

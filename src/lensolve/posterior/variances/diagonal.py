@@ -10,6 +10,8 @@ from ...priors.neighbourhoods import Pool
 from ...solvers import ConvergenceWarning
 
 _TARGET = 0.022  # standard error of a deviation, relative
+_FORMULA_ERROR = 0.07  # the same, as measured against many draws
+_LEAST_SEEN = 0.05  # of an unknown's light, under which it lies in a gap
 _FEWEST, _MOST = 8, 1500  # draws
 _WORK = 1.5e7  # unknowns times draws
 
@@ -53,6 +55,9 @@ def marginal_variances(
         values = curvature.factor.inverse_diagonal().reshape(grid.shape)
         return Variances(grid.device.xp.asarray(values), "factorisation", 0.0)
 
+    if rough and _suits_formula(curvature):
+        return Variances(_local_formula(curvature), "local spectral formula", _FORMULA_ERROR)
+
     most = int(min(max(_WORK / grid.size / (200 if rough else 1), _FEWEST), _MOST))
     if exact_model and (spectral := curvature.spectral):
         guide = spectral.diagonal()
@@ -94,6 +99,14 @@ def _average(term: Callable[[], Array], most: int, frame: Any) -> tuple[Array, f
             if precision <= _TARGET * min(1, count / 32):  # few draws judge their error poorly
                 break
     return total / count, precision, count
+
+
+def _suits_formula(curvature: Hessian) -> bool:
+    """Whether nothing changes faster than the formula can follow: no wall, and no wide gap."""
+    model = curvature.model
+    if not (model.wraps and curvature.prior.varies_slowly) or model.likelihood.correlated:
+        return False
+    return bool(model.measured.all()) or curvature.data.coverage()[model.frame].min() > _LEAST_SEEN
 
 
 def _local_formula(curvature: Hessian) -> Array:

@@ -21,7 +21,7 @@ class Roughness(Quadratic):
     """`Hierarchical` given its variances: ``P = c0 Q + c1 D'QD + L (c2 Q + c3 D'QD) L``."""
 
     span = 4  # of a third difference
-    splittable = True
+    splittable = varies_slowly = True
 
     def __init__(
         self,
