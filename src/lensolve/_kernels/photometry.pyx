@@ -298,18 +298,40 @@ cdef class Stamp:
         self.shape, self.taps = tuple(shape) + padding, kernel.shape + padding
         self.passes = np.empty((2, profile.ndim + 2, np.prod(np.maximum(shape, kernel.shape))))
 
+    cdef Py_ssize_t crop(
+        self, const Py_ssize_t* corner, Py_ssize_t* lengths, Py_ssize_t* shifts, double* out
+    ) noexcept nogil:
+        """Copy the part of the kernel that reaches the window, and return its size."""
+        cdef Py_ssize_t[3] first = (0, 0, 0)
+        cdef Py_ssize_t axis, line, run = 1, last = self.profile.ndim - 1, start
+        lengths[0] = lengths[1] = lengths[2] = 1
+        for axis in range(last + 1):
+            shifts[axis] = corner[axis] - self.profile.first[axis] + self.origin[axis]
+            first[axis] = max(shifts[axis] - self.profile.count[axis] + 1, 0)
+            lengths[axis] = max(min(shifts[axis] + self.shape[axis], self.taps[axis]) - first[axis], 0)
+            shifts[axis] -= first[axis]
+        run = lengths[last]
+        for line in range(lengths[0] * lengths[1] * lengths[2] // max(run, 1)):
+            start = first[last] + (first[0] + line) * self.taps[1] * (last == 1)
+            if last == 2:
+                start = (first[0] + line // lengths[1]) * self.taps[1] + first[1] + line % lengths[1]
+                start = start * self.taps[2] + first[2]
+            memcpy(out + line * run, &self.kernel[start], run * sizeof(double))
+        return lengths[0] * lengths[1] * lengths[2]
+
     cdef void add(self, const double* source, const Py_ssize_t* corner, double* out) noexcept nogil:
         """Add the light of unit flux, and its derivatives, to the rows of `out`."""
-        cdef Py_ssize_t outer = 1, inner = self.kernel.shape[0], last = self.profile.ndim + 1
+        cdef Py_ssize_t outer = 1, inner, last = self.profile.ndim + 1
         cdef Py_ssize_t axis, row, taps, shift, length, outputs, step
         cdef Py_ssize_t room = self.passes.shape[2]
-        cdef const double* x = &self.kernel[0]
+        cdef Py_ssize_t[3] lengths, shifts
+        cdef const double* x = &self.passes[1, 0, 0]
         cdef double* target
         self.profile.place(source)
-        for axis in range(self.profile.ndim):
-            length, outputs, taps = self.taps[axis], self.shape[axis], self.profile.count[axis]
-            inner //= length
-            shift = corner[axis] - self.profile.first[axis] + self.origin[axis]
+        inner = self.crop(corner, lengths, shifts, &self.passes[1, 0, 0])
+        for axis in range(self.profile.ndim if inner else 0):
+            length, outputs, taps = lengths[axis], self.shape[axis], self.profile.count[axis]
+            inner, shift = inner // length, shifts[axis]
             target, step = out, outer * outputs
             if axis < self.profile.ndim - 1:
                 target, step = &self.passes[axis % 2, 0, 0], room

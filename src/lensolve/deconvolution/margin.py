@@ -5,9 +5,9 @@ import numpy as np
 from .._typing import Array, Shape
 from ..operators.convolution import OPEN_MARGIN
 
-_CORE = 0.01  # of the PSF's peak; whatever is fainter may wrap round the torus
-_SHARE = 0.2  # of the frame, that the margin may take for the sake of the PSF's wings
-_LEAST = 20  # samples that it may always take
+_CORE = 0.02  # of the PSF's peak; whatever is fainter may wrap round the torus
+_SHARE = 0.25  # of the frame, that the margin may take for the sake of the PSF's wings
+_LEAST = 16  # samples that it may always take
 _SEAM = 4  # unseen samples between opposite edges, under a prior that is loosened there
 
 

@@ -10,7 +10,7 @@ from .model import Model
 # Chosen on the development scenes, and on simulated widefield stacks.
 _EVEN, _PEAKED = 8.0, 300.0  # condition numbers from which frequency wins, for two kinds of scene
 _FIRM = 10.0  # the data's greatest curvature over the usual, from which their stiffness is lowered
-_FREE, _HELD = 0.03, 1.0  # the bounds' stiffness over the usual curvature: none held, and all
+_FREE, _HELD = 0.01, 0.4  # the bounds' stiffness over the usual curvature: none held, and all
 
 
 class Conditioning:

@@ -124,6 +124,8 @@ class Convolution(Operator):
 
     def frame_spectrum(self) -> Array:
         """The `spectrum` on the domain, shifted so that the frame starts at index 0."""
+        if isinstance(self._path, Fourier) and self._path.torus == self.domain_shape:
+            return self._path.spectrum
         kernel = wrap(self._kernel, self._geometry.shift, self.domain_shape, self.device.xp)
         return self.device.to_spectrum(kernel, self.domain_shape)
 

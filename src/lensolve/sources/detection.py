@@ -17,6 +17,8 @@ _FILTERS = 1.0, 0.35, 0.08
 _THRESHOLD = 3.5  # deviations
 _MEAN_ROOT = 0.822  # the mean of sqrt(|z|) for a standard normal z
 _SIDELOBE = 0.25  # of a peak, below which another in its window waits until the first is fitted
+#: A ridge keeps this share of a peak's height, at one and two times so many deviations of the core.
+_RIDGE, _FLANK = 0.4, 2.5
 _APART = 1.2  # deviations of the core, within which two peaks are one
 _LEAST_SEEN = 0.01  # the share of the energy of a source outside the frame that must fall inside
 _RETRY = 1.3  # the factor by which a peak must grow to be tried again
@@ -31,6 +33,7 @@ class Detector:
         self._stride = 2 if len(response.frame) > 1 else 1
         thinned = -(-np.array([response.frame, spacing(response.window, 5)]) // self._stride)
         self.local_mean = LocalMean(*thinned.tolist(), like=response.given)
+        self._lines = _lines((_FLANK * response.core**0.5).clip(2))
         before, after = response.before, response.after
         psf, origin = cropped(response.psf, response.origin, before, after)
         stamp = np.zeros(before + after + 1)
@@ -103,6 +106,9 @@ class Detector:
         for step in product((0, -1, 1), repeat=output.ndim):
             beside = (places[:, kept] + np.array(step)[:, None]).clip(0, last)
             kept = kept[heights[kept] >= output[*beside]]
+        for steps in self._lines:  # an edge or a thread stays high along some line, on both sides
+            beside = (places[:, None, kept] + steps[..., None]).clip(0, last[..., None])
+            kept = kept[output[*beside].min(axis=0) < _RIDGE * heights[kept]]
         places, heights = places[:, kept], heights[kept]
         found = np.vstack([places - corner, heights]).T
         reach = found / np.append(np.array(self.response.window) * 0.6, 1)
@@ -119,6 +125,14 @@ def _summits(output: Array, xp: Any) -> Array:
         marked[behind] &= ~rises
         marked[ahead] &= rises
     return np.array(np.unravel_index(xp.flatnonzero(marked), output.shape))
+
+
+def _lines(radii: Array) -> Array:
+    """Steps to four samples on each of many lines, with the shape (lines, axes, 4)."""
+    directions = np.array([*product(range(-4, 5), repeat=len(radii))])
+    directions = directions[directions.max(axis=1) == 4]
+    steps = radii * directions / np.linalg.norm(directions, axis=1, keepdims=True)
+    return np.unique(np.rint(steps[..., None] * [-2, -1, 1, 2]).astype(int), axis=0)
 
 
 def saturated_cores(saturated: Array, response: PointResponse) -> tuple[Array, Array]:

@@ -19,7 +19,8 @@ FLUX, POSITION, SIZE = 0, slice(1, -1), -1
 #: A source larger than this is left to the extended light.
 
 LARGEST_SIZE = 2.0
-_MOST_SAMPLES = 6000  # in a window, unless the core itself needs more
+_BEYOND = 8  # samples of margin for the sources that stand outside the frame
+_MOST_SAMPLES = {1: 6000, 2: 6000, 3: 1000}  # in a window, unless the core itself needs more
 
 
 class PointResponse:
@@ -112,8 +113,11 @@ class PointResponse:
         """Onto the data, from a grid that also holds sources just outside the frame."""
         given = self.given
         boundary = "open" if given.boundary == "zero" else given.boundary
-        kernel = self._rest.astype(given.dtype)
-        return Convolution(kernel, self.frame, boundary, self.origin, given.workers)
+        kernel, margin = self._rest.astype(given.dtype), None
+        if given.boundary == "open" and given.margin is not None:
+            grown = np.subtract(kernel.shape, given.weights.shape)
+            margin = np.add(given.margin, grown + _BEYOND).tolist()
+        return Convolution(kernel, self.frame, boundary, self.origin, given.workers, margin=margin)
 
     def _set_psf(self, psf: Array) -> None:
         self.psf, (self._peak, self._rest) = psf, split_peak(psf)
@@ -160,9 +164,12 @@ def cropped(psf: Array, origin: Shape, before: Array, after: Array) -> tuple[Arr
 def core_variances(psf: Array) -> Array:
     variances = []
     for axis, taps in enumerate(psf.shape):
-        power = abs(scipy.fft.fft(psf, 2 * taps + 1, axis)) ** 2
-        line = np.moveaxis(power, axis, 0).reshape(2 * taps + 1, -1).sum(axis=1)
-        variances.append(line.sum() / (2 * line @ (2 * np.pi * np.fft.fftfreq(line.size)) ** 2))
+        lines, length = np.moveaxis(psf, axis, -1).reshape(-1, taps), 2 * taps + 1
+        if len(lines) > 4 * taps:  # a few lines with the same products have the same power
+            squares, directions = np.linalg.eigh(lines.T @ lines)
+            lines = (directions * squares.clip(0) ** 0.5).T
+        power = np.sum(abs(scipy.fft.fft(lines, length)) ** 2, axis=0)
+        variances.append(power.sum() / (2 * power @ (2 * np.pi * np.fft.fftfreq(length)) ** 2))
     return np.array(variances)
 
 
@@ -173,6 +180,6 @@ def _window(psf: Array, origin: Shape, core: Array) -> tuple[Array, Array]:
     rim = np.maximum(np.rint(1.5 * core), 2).astype(int)
     for tail in 0.005, 0.02, 0.05, 0.1:
         first, last = np.transpose([share.searchsorted([tail, 1 - tail]) for share in shares])
-        if prod(last - first + 1 + 2 * rim) <= _MOST_SAMPLES:
+        if prod(last - first + 1 + 2 * rim) <= _MOST_SAMPLES[psf.ndim]:
             break
     return np.maximum(origin - first + rim, 0), np.maximum(last - origin + rim, 0)

@@ -18,6 +18,7 @@ from .response import FLUX, POSITION, PointResponse
 _SIGNIFICANT = 5.0  # deviations
 #: The least change that is believed, as a share of each term: in the wings, and past the array.
 _LEAST = np.array([-0.05, 0.3])
+_MOST_ENERGY = 0.03  # of the PSF, that either term may have
 
 
 class Wings:
@@ -39,9 +40,15 @@ class Wings:
 
     def update(self, sources: Array, rest: Array, weights: Array) -> PointResponse | None:
         """The response that the `rest` of the data ask for, unless it is that which they had."""
-        given, (kernels, origin) = self.given, self._terms
-        energies = np.sum(kernels.reshape(2, -1) ** 2, axis=1) * np.sum(sources[:, FLUX] ** 2)
-        if (energies * _LEAST**2).max() * float(weights.mean()) < _SIGNIFICANT**2:
+        given, strength = self.given, np.sum(sources[:, FLUX] ** 2) * float(weights.mean())
+
+        def could_show(energies: Array) -> bool:
+            return bool((energies * _LEAST**2).max() * strength >= _SIGNIFICANT**2)
+
+        if not could_show(_MOST_ENERGY * np.sum(given.psf**2)):  # before the terms are made
+            return None
+        kernels, origin = self._terms
+        if not could_show(np.sum(kernels.reshape(2, -1) ** 2, axis=1)):
             return None
         places, fluxes = np.rint(sources[:, POSITION]).astype(int), np.zeros_like(rest)
         np.add.at(fluxes, tuple(places.clip(0, np.subtract(given.frame, 1)).T), sources[:, FLUX])
@@ -116,7 +123,8 @@ def _terms(response: PointResponse) -> tuple[Array, tuple[int, ...]]:
     border = np.ones(psf.shape, bool)
     border[(slice(1, -1),) * psf.ndim] = False
     end, squares = np.median(radius[inside][border]), radius[inside].ravel()
-    near = [np.argsort(abs(squares - r))[: border.sum()] for r in (end / 2.25, end)]
+    count = border.sum()
+    near = [np.argpartition(abs(squares - r), count - 1)[:count] for r in (end / 2.25, end)]
     middle, last = (max(psf.ravel()[index].mean(), 1e-300) for index in near)
     fall = np.clip(np.log(middle / last) / np.log(2.25), 1, 4)
     smooth = scipy.ndimage.uniform_filter(psf * border, 5)  # along the rim, which may be sparse
