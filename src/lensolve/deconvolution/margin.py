@@ -7,7 +7,7 @@ from ..operators.convolution import OPEN_MARGIN
 
 _CORE = 0.02  # of the PSF's peak; whatever is fainter may wrap round the torus
 _SHARE = 0.25  # of the frame, that the margin may take for the sake of the PSF's wings
-_LEAST = 16  # samples that it may always take
+_LEAST = 24  # samples that it may always take
 _SEAM = 4  # unseen samples between opposite edges, under a prior that is loosened there
 
 
@@ -22,7 +22,7 @@ def open_margin(psf: Array, shape: Shape, adaptive: bool) -> Shape | None:
     spans = _extents(psf != 0), _extents(abs(psf) >= _CORE * abs(psf).max())
     gap = _SEAM if adaptive else OPEN_MARGIN
     return tuple(
-        gap + min(whole, max(core, int(_SHARE * size), _LEAST if adaptive else 2 * _LEAST))
+        gap + min(whole, max(core, int(_SHARE * size), _LEAST))
         for size, whole, core in zip(shape, *spans, strict=True)
     )
 

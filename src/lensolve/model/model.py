@@ -140,6 +140,7 @@ class Model:
         forward, shape = self.forward, self.lens.blur.range_shape
 
         def weigh(blurred: Array) -> Array:
+            self.tick()
             weights = self.likelihood.weights(forward.finish(blurred.copy()))
             if forward.gain is not None:
                 weights *= forward.gain**2

@@ -1,7 +1,6 @@
 """From a setting to its result: estimate what is unknown, then find the mode."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -19,6 +18,7 @@ from .iterate import Iterate
 from .mode import LEAST_LIMIT, approach_mode, find_mode, penalty_of, starting_point
 from .parameters import Fit, fit_parameters
 from .posterior import Posterior, in_double
+from .progress import MODE, NEAR_MODE, VARIANCES, progress_bar
 from .result import Result
 from .solved_frame import SolvedFrame
 
@@ -43,15 +43,18 @@ def solve(
     check_options(sharpness, rtol)
     seeds = np.random.default_rng(0 if rng is None else rng).integers(2**62, size=2).tolist()
     setting, law = setting.noting(noise, prior), law or first_law(setting, noise)
-    setting = with_sources(setting, law, prior)
-    with _progress(progress) as tick:
-        watched = replace(setting, tick=tick)
-        iterate, fit, penalty, widening = _start(watched, noise, prior, law, sharpness)
-        gaussian = iterate.model.quadratic and penalty.quadratic and not (prior and prior.adaptive)
-        by_error_bars = rtol is None and prior is not None and prior.adaptive and setting.blur
+    adaptive = bool(prior and prior.adaptive)
+    with progress_bar(progress) as bar:
+        setting = with_sources(replace(setting, tick=bar.tick), law, prior)
+        bar.begin(VARIANCES if adaptive else MODE)
+        iterate, fit, penalty, widening = _start(setting, noise, prior, law, sharpness)
+        gaussian = iterate.model.quadratic and penalty.quadratic and not adaptive
+        by_error_bars = adaptive and rtol is None and setting.blur is not None
+        bar.begin(NEAR_MODE if by_error_bars else MODE)
         rtol = rtol or (1e-4 if gaussian else _ROUGH_RTOL)
-        if not (converged := bool(by_error_bars and approach_mode(iterate, penalty))):
-            iterate, penalty, converged = _finish(watched, fit, iterate, penalty, rtol)
+        converged = by_error_bars and approach_mode(iterate, penalty)
+        if not converged:
+            iterate, penalty, converged = _finish(setting, fit, iterate, penalty, rtol)
     if not converged:
         warn(
             f"the solve did not reach rtol={rtol:g} in {iterate.iterations} iterations; "
@@ -60,7 +63,8 @@ def solve(
         )
     model = replace(iterate.model, tick=no_progress)
     posterior = Posterior(model, penalty, iterate.x, gaussian and not model.catalogue, seeds[0])
-    setting, converged = replace(setting, widening=widening), converged and fit.settled
+    setting = replace(setting, widening=widening, tick=no_progress)
+    converged = converged and fit.settled
     return Result(
         SolvedFrame(setting, posterior, fit.law, fit.prior, converged, iterate.iterations, seeds[1])
     )
@@ -225,14 +229,3 @@ def _loudness(model: Model) -> float:
     # The rounding of the blur reaches every sample, and that of the sources' light only its own.
     peak = max(float(abs(model.catalogue.beneath).max()), 0.01)
     return max(float(weights.max()) * peak**2, float((weights * signal**2).max()))
-
-
-@contextmanager
-def _progress(shown: bool) -> Iterator[Callable[[], object]]:
-    if not shown:
-        yield no_progress
-        return
-    from tqdm import tqdm
-
-    with tqdm(desc="Solving", unit=" steps", leave=False, delay=0.5) as bar:
-        yield bar.update
