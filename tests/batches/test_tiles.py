@@ -49,11 +49,12 @@ def bare(scene, psf):
     data = np.float32(Poisson().simulate(scene((100, 520))[1], 0))
     tiled = ls.deconvolve(data, psf, memory="13MB", sources=False)
     assert len(tiled.solved.parts) == 2
-    return tiled.estimate, ls.deconvolve(data, psf, sources=False).estimate
+    return tiled, ls.deconvolve(data, psf, sources=False)
 
 
 def test_the_bare_call_agrees_everywhere(bare):
-    assert gap(*bare) < 0.005
+    tiled, whole = bare
+    assert (abs(tiled.estimate - whole.estimate) / whole.std).max() < 0.25
 
 
 def test_error_bars_tile(strip, psf):

@@ -303,21 +303,21 @@ cdef class Stamp:
     ) noexcept nogil:
         """Copy the part of the kernel that reaches the window, and return its size."""
         cdef Py_ssize_t[3] first = (0, 0, 0)
-        cdef Py_ssize_t axis, line, run = 1, last = self.profile.ndim - 1, start
-        lengths[0] = lengths[1] = lengths[2] = 1
+        cdef Py_ssize_t axis, line, start, index, last = self.profile.ndim - 1, size = 1
         for axis in range(last + 1):
             shifts[axis] = corner[axis] - self.profile.first[axis] + self.origin[axis]
             first[axis] = max(shifts[axis] - self.profile.count[axis] + 1, 0)
-            lengths[axis] = max(min(shifts[axis] + self.shape[axis], self.taps[axis]) - first[axis], 0)
+            lengths[axis] = min(shifts[axis] + self.shape[axis], self.taps[axis]) - first[axis]
             shifts[axis] -= first[axis]
-        run = lengths[last]
-        for line in range(lengths[0] * lengths[1] * lengths[2] // max(run, 1)):
-            start = first[last] + (first[0] + line) * self.taps[1] * (last == 1)
-            if last == 2:
-                start = (first[0] + line // lengths[1]) * self.taps[1] + first[1] + line % lengths[1]
-                start = start * self.taps[2] + first[2]
-            memcpy(out + line * run, &self.kernel[start], run * sizeof(double))
-        return lengths[0] * lengths[1] * lengths[2]
+            size *= max(lengths[axis], 0)
+        for line in range(size // lengths[last] if size else 0):
+            start = 0
+            for axis in range(last):
+                index = line % lengths[1] if axis else line // (lengths[1] if last == 2 else 1)
+                start = (start + first[axis] + index) * self.taps[axis + 1]
+            memcpy(out, &self.kernel[start + first[last]], lengths[last] * sizeof(double))
+            out += lengths[last]
+        return size
 
     cdef void add(self, const double* source, const Py_ssize_t* corner, double* out) noexcept nogil:
         """Add the light of unit flux, and its derivatives, to the rows of `out`."""

@@ -183,8 +183,9 @@ def roughness(x, centre, weights, double own, double linked, duals, out, Step st
     # A slab also writes to the start of the next, so neighbours take turns.
     cdef Py_ssize_t layers = job.shape[0] if job.shape[0] > 1 else job.shape[1]
     cdef Py_ssize_t lines = size // job.shape[2] // layers, slabs = min(SLABS, layers // 2 * 2) or 1
+    cdef int threads = threads_for(4 * size, workers)
     for colour in range(2):
-        for slab in prange(colour, slabs, 2, nogil=True, num_threads=threads_for(4 * size, workers)):
+        for slab in prange(colour, slabs, 2, nogil=True, num_threads=threads):
             first, last = slab * layers // slabs * lines, (slab + 1) * layers // slabs * lines
             if source.single:
                 roughness_rows(

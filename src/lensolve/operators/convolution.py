@@ -197,7 +197,9 @@ def _checked_margins(margin: Any, taps: Shape) -> Shape:
     if margin is None:
         return tuple(size - 1 + OPEN_MARGIN for size in taps)
     margins = tuple(margin) if np.iterable(margin) else (margin,) * len(taps)
-    if len(margins) != len(taps) or not all(isinstance(m, Integral) and m >= 0 for m in margins):
+    if len(margins) != len(taps) or not all(
+        isinstance(m, Integral) and int(m) >= 0 for m in margins
+    ):
         raise ValueError(f"margin must be a number of samples, or one an axis, not {margin!r}")
     return tuple(map(int, margins))
 

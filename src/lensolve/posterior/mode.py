@@ -1,13 +1,13 @@
 """The maximum of the posterior, under a prior with nothing left to estimate."""
 
 from dataclasses import replace
-from typing import Any
 
 from .._typing import Array
 from ..model.hessian import AFFORDABLE, Hessian
 from ..model.information import Information
 from ..model.model import Model
 from ..priors import Penalty, Prior
+from ..priors.hierarchical.variances import FLUX_ERROR
 from ..priors.penalty import Flat
 from ..solvers import Solution
 from ..solvers.interior import interior_minimum
@@ -16,12 +16,13 @@ from .iterate import Iterate
 
 #: No search gives up sooner, so one that fails in fewer iterations has stalled.
 LEAST_LIMIT = 1000
+#: Unknowns, below which calls cost more than the work that they do.
+FEW = 10_000
 _WORK = 2e9  # unknowns times iterations, after which a large solve gives up
 _PATIENCE = 400  # iterations after which an exact factor, if affordable, is the faster way
 #: In error bars. On the development scenes, under half as much is then left to go.
 _LAST_MOVES = 0.2
 _MOST_SLUGGISH = 25.0
-_FLUX_ERROR = 0.02  # the least that is assumed, as a share of the flux
 _HANDOVER = 30.0  # the last moves of splitting, in a given tolerance, before descent takes over
 
 
@@ -70,21 +71,31 @@ def approach_mode(iterate: Iterate, penalty: Penalty) -> bool:
     allowed = _LAST_MOVES * (variance / (1 + variance / variance.mean())) ** 0.5
     # Descent creeps where the error bar is far above the noise, so there it must slow down more.
     sluggishness = (1 + w * variance / 2).clip(None, _MOST_SLUGGISH) ** 0.5
-    # The mean is known far better than any sample.
-    allowed_mean = _LAST_MOVES * max(
-        (float(w.mean()) * iterate.model.measured.size + 1e-30) ** -0.5,
-        _FLUX_ERROR * abs(float(iterate.x[window].mean())),
-    )
     del curvature, w, q, variance
 
-    def until_still(allowed: Array, *timing: Any) -> Stop:
-        is_near = Displacement(iterate.x, window, allowed, *timing)
+    def until_still(allowed: Array, span: int, growth: float = 0.0) -> Stop:
+        is_near = Displacement(iterate.x, window, allowed, span, growth)
         return Stop(0, max_iterations=LEAST_LIMIT, is_near=is_near)
 
-    if iterate.split(penalty, until_still(allowed, 3)):
+    if iterate.split(penalty, until_still(allowed, span=3)):
         # A few steps settle the bounds, and the places whose weights are far from the typical.
-        return iterate.descend(penalty, until_still(allowed, 2))
-    return iterate.descend(penalty, until_still(allowed / sluggishness, 2, 1 / 3, allowed_mean))
+        return iterate.descend(penalty, until_still(allowed, span=2))
+    # A search may stall for a few steps, which a small problem can afford to sit out.
+    stop = until_still(allowed / sluggishness, 2 if iterate.x.size > FEW else 6, growth=1 / 3)
+    return iterate.descend(penalty, stop) and _has_its_flux(iterate, penalty)
+
+
+def _has_its_flux(iterate: Iterate, penalty: Penalty) -> bool:
+    """Whether the scene is not to be raised. Faint counts climb back from zero by tiny steps."""
+    model, x, device = iterate.model, iterate.x, iterate.grid.device
+    if not model.likelihood.positive:
+        return True
+    mean, gradient = iterate.data.mean, device.xp.empty_like(x)
+    model.misfit(x, gradient, mean)
+    penalty.add(x, gradient)
+    weights = iterate.data.weights
+    allowed = _LAST_MOVES * float(weights.sum()) ** 0.5 + FLUX_ERROR * device.dot(weights, mean)
+    return -float(gradient.sum(dtype=float)) < allowed
 
 
 def _interior_minimum(model: Model, penalty: Penalty, x: Array, rtol: float) -> Solution:

@@ -15,14 +15,13 @@ from ..noise.estimation.laws import widened
 from ..priors import Penalty, Prior
 from ..solvers import ConvergenceWarning, Solution
 from .iterate import Iterate
-from .mode import LEAST_LIMIT, approach_mode, find_mode, penalty_of, starting_point
+from .mode import FEW, LEAST_LIMIT, approach_mode, find_mode, penalty_of, starting_point
 from .parameters import Fit, fit_parameters
 from .posterior import Posterior, in_double
 from .progress import MODE, NEAR_MODE, VARIANCES, progress_bar
 from .result import Result
 from .solved_frame import SolvedFrame
 
-_FEW = 10_000  # unknowns, below which float32 saves no time
 _MISFIT = 4.0  # the typical squared residual from which an inferred law is too narrow
 _WIDENINGS = 2
 _ROUGH_RTOL = 1e-3  # the default, unless all is Gaussian
@@ -211,7 +210,7 @@ def _model(setting: Setting, law: NoiseLaw, prior: Prior | None) -> Model:
 
     float64 data qualify only under an adaptive prior, whose own error dwarfs the rounding.
     """
-    blurred = setting.blur and np.prod(setting.shape) > _FEW
+    blurred = setting.blur and np.prod(setting.shape) > FEW
     if blurred and (setting.data.dtype == np.float32 or (prior and prior.adaptive)):
         with np.errstate(over="ignore", invalid="ignore"):
             model = setting.model(law, np.float32)

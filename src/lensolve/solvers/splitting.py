@@ -71,9 +71,9 @@ class Splitting:
 
     def _iterate(self, prior: Splittable, gain: Array, *steps: Step) -> None:
         device, x, (of_data, of_prior, of_bounds) = self.device, self.x, steps
-        slopes, *curvature = self.misfit(self.point)
-        device.split_data(self._signal, *curvature, self.point, self._data_dual, slopes, of_data)
-        del curvature
+        slopes, weights, room = self.misfit(self.point)
+        device.split_data(self._signal, weights, room, self.point, self._data_dual, slopes, of_data)
+        del weights, room
         if self.bounds:
             pull = device.xp.empty_like(x)
             device.split_bounds(x, self.bounds, self._bounds_dual, pull, of_bounds)

@@ -37,20 +37,11 @@ class Displacement:
 
     A span is `span` steps, or the share `growth` of all so far if that is more, so that a slow
     tail is seen as one. The allowed distance may differ for each sample of ``x[window]``, and holds
-    in the root mean square. Their mean may move by `allowed_mean`.
+    in the root mean square.
     """
 
-    def __init__(
-        self,
-        x: Array,
-        window: Any,
-        allowed: Array,
-        span: int,
-        growth: float = 0.0,
-        allowed_mean: float = inf,
-    ) -> None:
-        self.window, self.span, self.growth = window, span, growth
-        self.allowed, self.allowed_mean = allowed, allowed_mean
+    def __init__(self, x: Array, window: Any, allowed: Array, span: int, growth: float) -> None:
+        self.window, self.allowed, self.span, self.growth = window, allowed, span, growth
         self._anchor, self._steps, self._due, self._distance = x[window].copy(), 0, span, inf
 
     def __call__(self, x: Array) -> bool:
@@ -60,9 +51,8 @@ class Displacement:
         self._due += max(int(self.growth * self._steps), self.span)
         moved, self._anchor = self._anchor, x[self.window].copy()
         moved -= self._anchor
-        drift = abs(float(moved.mean())) / self.allowed_mean
         moved /= self.allowed
-        before, self._distance = self._distance, max(sqrt(float((moved * moved).mean())), drift)
+        before, self._distance = self._distance, sqrt(float((moved * moved).mean()))
         return before + self._distance < 1
 
 

@@ -31,8 +31,8 @@ class Detector:
         self.response = response
         #: Between the samples from which the clutter is judged.
         self._stride = 2 if len(response.frame) > 1 else 1
-        thinned = -(-np.array([response.frame, spacing(response.window, 5)]) // self._stride)
-        self.local_mean = LocalMean(*thinned.tolist(), like=response.given)
+        shape, knots = -(-np.array([response.frame, spacing(response.window, 5)]) // self._stride)
+        self.local_mean = LocalMean(shape.tolist(), knots.tolist(), response.given)
         self._lines = _lines((_FLANK * response.core**0.5).clip(2))
         before, after = response.before, response.after
         psf, origin = cropped(response.psf, response.origin, before, after)
