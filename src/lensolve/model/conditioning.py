@@ -8,7 +8,7 @@ from ..solvers.symbols import Symbol
 from .model import Model
 
 # Chosen on the development scenes, and on simulated widefield stacks.
-_EVEN, _PEAKED = 8.0, 300.0  # condition numbers from which frequency wins, for two kinds of scene
+_EVEN, _PEAKED = 8.0, 1000.0  # condition numbers from which frequency wins, for two kinds of scene
 _FIRM = 10.0  # the data's greatest curvature over the usual, from which their stiffness is lowered
 _FREE, _HELD = 0.01, 0.4  # the bounds' stiffness over the usual curvature: none held, and all
 
@@ -31,15 +31,14 @@ class Conditioning:
         self._data = self._w * data.spectrum(model.torus).astype(float)
         self._total = self._data + self._q * prior.spectrum(model.torus)
         self._total += 1e-12 * self._total.max()
+        self.condition = float(self._data.max() / self._total.min())
         self._held = float(((x[some] <= low) | (x[some] >= high)).mean())
-        heights = abs(x[some])
-        self._contrast = float(heights.max()) / (float(heights.mean()) or 1.0)
+        self._contrast = float(x[model.frame].max()) / (float(abs(x[some]).mean()) or 1.0)
 
     @property
     def is_spectral(self) -> bool:
         """Whether an FFT is the better. A scene's peaks have weights far from the typical ones."""
-        condition = float(self._data.max() / self._total.min())
-        return condition > min(_EVEN * self._contrast**2, _PEAKED)
+        return self.condition > min(_EVEN * self._contrast**2, _PEAKED)
 
     @property
     def stiffness(self) -> Stiffness:

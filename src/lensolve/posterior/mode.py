@@ -69,8 +69,10 @@ def approach_mode(iterate: Iterate, penalty: Penalty) -> bool:
     variance = curvature.local.variance(w, q)
     # A small part with wide error bars may hold most of the scene's squared error.
     allowed = _LAST_MOVES * (variance / (1 + variance / variance.mean())) ** 0.5
-    # Descent creeps where the error bar is far above the noise, so there it must slow down more.
-    sluggishness = (1 + w * variance / 2).clip(None, _MOST_SLUGGISH) ** 0.5
+    # Descent creeps where the error bar is far above the noise, and under a spectrum with zeros.
+    conditioning = iterate.curvature(penalty).conditioning
+    notches = conditioning.condition / 10 if conditioning else 0.0
+    sluggishness = (1 + w * variance / 2 + notches).clip(None, _MOST_SLUGGISH) ** 0.5
     del curvature, w, q, variance
 
     def until_still(allowed: Array, span: int, growth: float = 0.0) -> Stop:
