@@ -254,3 +254,25 @@ with threadpoolctl.threadpool_limits(1):
 def test_bad_input_names_its_cause(call, cause):
     with pytest.raises((ValueError, TypeError), match=cause):
         call()
+
+
+@pytest.mark.parametrize("margin", [0, 3, (9, 2), 30])
+@pytest.mark.parametrize("origin", [None, (1, 20)])
+def test_an_open_margin_of_any_width_is_a_window_on_a_torus(margin, origin):
+    rng = np.random.default_rng(0)
+    A = Convolution(rng.random((7, 25)), (10, 12), "open", origin, margin=margin)
+    x, y = rng.random(A.domain_shape), rng.random(A.range_shape)
+    assert (np.subtract(A.domain_shape, A.range_shape) >= margin).all()
+    rolled = sum(
+        weight * np.roll(x, np.subtract(tap, A.origin), (0, 1))
+        for tap, weight in np.ndenumerate(A.weights)
+    )
+    assert_allclose(A.apply(x), A.crop(rolled))
+    assert_allclose(A.apply_adjoint(y).ravel(), y.ravel() @ A.tosparse(), atol=1e-12)
+    assert A.astype(np.float32).domain_shape == A.domain_shape
+
+
+@pytest.mark.parametrize("margin", [-1, 2.5, (1, 2, 3)])
+def test_a_bad_margin_is_refused(margin):
+    with pytest.raises(ValueError, match="margin must be"):
+        Convolution(np.ones((3, 3)), (8, 8), "open", margin=margin)

@@ -9,7 +9,7 @@ from .model import Model
 
 # Chosen on the development scenes, and on simulated widefield stacks.
 _EVEN, _PEAKED = 8.0, 1000.0  # condition numbers from which frequency wins, for two kinds of scene
-_FIRM = 10.0  # the data's greatest curvature over the usual, from which their stiffness is lowered
+_LEAST_SHARE = 0.045  # of the data's weight, that their stiffness keeps
 _FREE, _HELD = 0.01, 0.4  # the bounds' stiffness over the usual curvature: none held, and all
 
 
@@ -28,10 +28,10 @@ class Conditioning:
             for values in (data.weight, prior.weight, *model.bounds)
         )
         self._w, self._q = (exp(float(xp.log(v.clip(1e-30, None)).mean())) for v in (w, q))
-        self._data = self._w * data.spectrum(model.torus).astype(float)
-        self._total = self._data + self._q * prior.spectrum(model.torus)
+        passed = self._w * data.spectrum(model.torus).astype(float)
+        self._total = passed + self._q * prior.spectrum(model.torus)
         self._total += 1e-12 * self._total.max()
-        self.condition = float(self._data.max() / self._total.min())
+        self.condition = float(passed.max() / self._total.min())
         self._held = float(((x[some] <= low) | (x[some] >= high)).mean())
         self._contrast = float(x[model.frame].max()) / (float(abs(x[some]).mean()) or 1.0)
 
@@ -42,9 +42,7 @@ class Conditioning:
 
     @property
     def stiffness(self) -> Stiffness:
-        """The data's is below their weight, as past the frame it only holds the scene back."""
-        softness = 1 / self._total
-        determined = self._data * softness
-        usual = float(determined.sum() / (determined * softness).sum())
-        data = self._w / (1 + float(self._data.max()) / (_FIRM * usual)) ** 0.5
-        return Stiffness(data, self._q, (_FREE + _HELD * self._held) / float(softness.mean()))
+        """The data's is a compromise between their weight in the frame, and none past it."""
+        data = self._w * min(max(self.condition**-0.5, _LEAST_SHARE), 1.0)
+        usual = 1 / float((1 / self._total).mean())
+        return Stiffness(data, self._q, (_FREE + _HELD * self._held) * usual)
