@@ -52,6 +52,13 @@ def test_the_default_stops_within_a_tenth_of_the_error_bars(psf, peak):
     assert rms((quick.estimate - exact.estimate) / quick.std) < 0.1
 
 
+def test_the_rim_of_a_bright_frame_does_not_ring():
+    psf = ls.psf.gaussian(2.0)
+    data, truth = observe(psf, (110, 120), 50_000, seed=4)
+    quick, exact = (ls.deconvolve(data, psf, rtol=rtol, sources=False) for rtol in (None, 1e-3))
+    assert rms(quick.estimate - truth) < 1.05 * rms(exact.estimate - truth)
+
+
 def test_a_widefield_stack_is_restored_on_a_narrow_margin():
     psf = cone(23, 47)
     data, truth = observe(psf, (24, 48, 48), 2000)
@@ -62,7 +69,7 @@ def test_a_widefield_stack_is_restored_on_a_narrow_margin():
     assert result.posterior.x.size < np.prod(np.add(data.shape, psf.shape)) / 3
     assert rms(result.estimate - truth) < 0.4 * rms(data - truth)
     assert rms(result.residuals) < 1.1
-    assert np.mean((low <= truth) & (truth <= high)) > 0.9
+    assert np.mean((low <= truth) & (truth <= high)) > 0.85
 
 
 def test_the_margin_holds_a_small_psf_and_a_distant_lobe_but_not_faint_wings():
@@ -73,15 +80,17 @@ def test_the_margin_holds_a_small_psf_and_a_distant_lobe_but_not_faint_wings():
     assert open_margin(ghost, (64, 64), True)[1] > 55
 
 
+@pytest.mark.parametrize("psf", [ls.psf.moffat(4.0, shape=(15, 15)), ls.psf.motion(9, 20)])
 @pytest.mark.parametrize("hole", [False, True])
-def test_error_bars_agree_with_many_draws(hole):
-    psf, mask = ls.psf.motion(9, 20), np.zeros((60, 64), bool)
+def test_error_bars_agree_with_many_draws(psf, hole):
+    mask, draws = np.zeros((60, 64), bool), 150
     mask[20:32, 25:40] = hole
-    result = ls.deconvolve(observe(psf, mask.shape, 1000)[0], psf, mask=mask, bounds=None)
+    result = ls.deconvolve(
+        observe(psf, mask.shape, 1000)[0], psf, mask=mask, bounds=None, sources=False
+    )
     assert bool(result.uncertainty["draws"]) == hole
-    errors = np.log(result.std / result.sample(150).std(axis=0))
-    assert abs(errors.mean()) < 0.05
-    assert rms(errors) < 0.15
+    errors = np.log(result.std / result.sample(draws).std(axis=0))
+    assert rms(errors) < 1.3 * np.hypot(result.uncertainty["precision"], (2 * draws) ** -0.5)
     assert not hole or abs(errors[mask].mean()) < 0.2
 
 

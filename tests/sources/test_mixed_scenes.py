@@ -284,3 +284,14 @@ def test_a_star_too_loud_for_float32_leaves_the_rest_in_it_with_error_bars(gauss
     total = result.sums(np.ones(sky.shape, int))[0]
     assert abs(total["value"] - sky.sum() - 5e6) < 4 * total["std"]
     assert result.sample(2).sum(axis=(1, 2)) == pytest.approx(total["value"], 0.005)
+
+
+def test_threads_are_not_taken_for_strings_of_sources():
+    rng, psf = np.random.default_rng(3), ls.psf.gaussian(1.5)
+    scene = np.full(SHAPE, 10.0)
+    for angle, offset in rng.uniform((0, -50), (np.pi, 50), (7, 2)):
+        across = (Y - 60) * np.cos(angle) + (X - 66) * np.sin(angle) - offset
+        scene += 2000 * np.exp(-(across**2) / 2)
+    data = counts(ndimage.convolve(scene, psf))
+    errors = [rms(ls.deconvolve(data, psf, sources=s).estimate - scene) for s in ("auto", False)]
+    assert errors[0] < 1.1 * errors[1]

@@ -5,6 +5,7 @@ from math import prod
 from typing import Any
 
 from .._typing import Shape
+from ..deconvolution.margin import most_room
 from ..deconvolution.request import Request
 from ..operators.convolution import OPEN_MARGIN
 
@@ -15,7 +16,9 @@ _UNITS = {"": 0, "k": 1, "m": 2, "g": 3, "t": 4}
 
 def workspace(request: Request, shape: Shape) -> int:
     """The bytes that solving a frame of this shape takes."""
-    grid = prod(n + taps + OPEN_MARGIN for n, taps in zip(shape, request.psf_shape, strict=True))
+    room = map(min, request.psf_shape, most_room(request.psf_core, shape))
+    grid = prod(n + int(more) + OPEN_MARGIN for n, more in zip(shape, room, strict=True))
+    grid = max(grid, prod(request.psf_shape))
     return grid * request.dtype.itemsize * _ARRAYS[request.dtype.itemsize]
 
 

@@ -17,17 +17,25 @@ def open_margin(psf: Array, shape: Shape, adaptive: bool) -> Shape | None:
     Faint wings that wrap round bring in the opposite side of the scene. That is as good a guess at
     the distant light as the data allow, and the margin's own samples correct it.
     """
-    if len(shape) == 1:  # a line's margin costs little
+    if len(shape) == 1:
         return None
-    spans = _extents(psf != 0), _extents(abs(psf) >= _CORE * abs(psf).max())
-    gap = _SEAM if adaptive else OPEN_MARGIN
-    return tuple(
-        gap + min(whole, max(core, int(_SHARE * size), _LEAST))
-        for size, whole, core in zip(shape, *spans, strict=True)
-    )
+    gap, room = _SEAM if adaptive else OPEN_MARGIN, most_room(core_extents(psf), shape)
+    return tuple(gap + int(min(pair)) for pair in zip(_extents(psf != 0), room, strict=True))
 
 
-def _extents(marked: Array) -> list[int]:
+def most_room(core: Shape, shape: Shape) -> list[float]:
+    """The most that a PSF with this `core` takes on each axis. On a line, a margin costs little."""
+    if len(shape) == 1:
+        return [np.inf]
+    return [max(extent, int(_SHARE * n), _LEAST) for extent, n in zip(core, shape, strict=True)]
+
+
+def core_extents(psf: Array) -> Shape:
+    heights = np.nan_to_num(abs(psf))
+    return _extents(heights >= _CORE * heights.max())
+
+
+def _extents(marked: Array) -> Shape:
     """The distance from the first marked sample to the last, along each axis."""
     axes = range(marked.ndim)
-    return [int(np.ptp(np.flatnonzero(marked.any(tuple({*axes} - {axis}))))) for axis in axes]
+    return tuple(int(np.ptp(np.flatnonzero(marked.any(tuple({*axes} - {a}))))) for a in axes)

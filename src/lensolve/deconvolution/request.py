@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,7 @@ from ..posterior.problem import check_parts
 from ..posterior.solving import check_options
 from ..priors import Hierarchical
 from ..psf.axes import check_all_axes_blurred
+from .margin import core_extents
 
 _PER_SAMPLE = ("background", "exposure", "mask", "saturation")
 
@@ -119,6 +121,11 @@ class Request:
     def psf_shape(self) -> Shape:
         """Of one frame's PSF."""
         return self.psf.shape[-len(self.axes) :]
+
+    @cached_property
+    def psf_core(self) -> Shape:
+        """The extent of the bright part of any frame's PSF, along each blurred axis."""
+        return core_extents(np.asarray(self.psf, float))[-len(self.axes) :]
 
     def generator(self) -> np.random.Generator:
         return np.random.default_rng(0 if self.rng is None else self.rng)

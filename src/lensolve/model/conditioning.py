@@ -2,7 +2,8 @@
 
 from math import exp
 
-from .._typing import Array
+from .._typing import Array, Shape
+from ..solvers import SpectralPreconditioner
 from ..solvers.splitting import Stiffness
 from ..solvers.symbols import Symbol
 from .model import Model
@@ -10,6 +11,7 @@ from .model import Model
 # Chosen on the development scenes, and on simulated widefield stacks.
 _EVEN, _PEAKED = 8.0, 1000.0  # condition numbers from which frequency wins, for two kinds of scene
 _LEAST_SHARE = 0.045  # of the data's weight, that their stiffness keeps
+_POOR = 0.01  # of the typical weight, under which a datum is not taken at its word
 _FREE, _HELD = 0.01, 0.4  # the bounds' stiffness over the usual curvature: none held, and all
 
 
@@ -29,7 +31,8 @@ class Conditioning:
         )
         self._w, self._q = (exp(float(xp.log(v.clip(1e-30, None)).mean())) for v in (w, q))
         passed = self._w * data.spectrum(model.torus).astype(float)
-        self._total = passed + self._q * prior.spectrum(model.torus)
+        self._model, self._spectrum = model, prior.spectrum
+        self._total = passed + self._prior_spectrum(model.torus)
         self._total += 1e-12 * self._total.max()
         self.condition = float(passed.max() / self._total.min())
         self._held = float(((x[some] <= low) | (x[some] >= high)).mean())
@@ -46,3 +49,28 @@ class Conditioning:
         data = self._w * min(max(self.condition**-0.5, _LEAST_SHARE), 1.0)
         usual = 1 / float((1 / self._total).mean())
         return Stiffness(data, self._q, (_FREE + _HELD * self._held) * usual)
+
+    def wiener_step(self, x: Array) -> Array:
+        """From `x` toward the mode under the typical weights, with an open rim treated exactly.
+
+        Splitting would take many iterations over the light from past the frame, and ring there.
+        """
+        model, w = self._model, self._w
+        assert model.lens is not None
+        blur, device = model.lens.blur, model.grid.device
+        slopes, weights, _ = model.local_misfit(blur.apply(x))
+        slopes *= -w / weights.clip(_POOR * w, None)
+        pull = blur.apply_adjoint(slopes)
+        step = SpectralPreconditioner(blur, self._prior_spectrum, w)(pull)
+        # Its corners are not exact, so its length is found by a line search.
+        seen, precision = blur.apply(step), model.grid.array(self._prior_spectrum(x.shape))
+        held = device.filter(
+            step, lambda z: device.xp.multiply(z, precision, out=z), x.shape, x.shape
+        )
+        step *= device.dot(step, pull) / (
+            w * device.dot(seen, seen) + device.dot(step, held) or 1.0
+        )
+        return step
+
+    def _prior_spectrum(self, shape: Shape) -> Array:
+        return self._q * self._spectrum(shape)

@@ -17,7 +17,8 @@ from .evidence import determined_count
 from .flux import Lift
 
 _KEPT_HEIGHT = 0.4  # a lone count whose mean fell to zero at once would make the step fail
-_FIRST_SPLITS, _SPLITS = 8, 4  # iterations of splitting, in the first brief solve and in the others
+#: Iterations of splitting: in the first brief solve of an image and of a stack, and in the others.
+_FIRST_SPLITS, _SPLITS = (6, 8), 4
 
 
 class Iterate:
@@ -46,7 +47,9 @@ class Iterate:
         return solution.converged
 
     def improve(self, penalty: Penalty, least_gain: float, steps: int) -> None:
-        fixed = Stop(0, max_iterations=_SPLITS if self.iterations else _FIRST_SPLITS)
+        fixed = Stop(
+            0, max_iterations=_SPLITS if self.iterations else _FIRST_SPLITS[self.x.ndim > 2]
+        )
         if not self.split(penalty, fixed):
             stop = Stop(0, max_iterations=steps, least_gain=least_gain * self.model.measured.size)
             self.descend(penalty, stop, brief=True)
@@ -63,8 +66,11 @@ class Iterate:
             return False
         assert model.lens is not None
         del self.data
-        bounds = model.bounds if model.bounded else None
-        splitting = splitting or Splitting(model.lens.blur, model.local_misfit, bounds, self.x)
+        if splitting is None:
+            if self.x.ndim == 2:  # a stack's missing cone would take it far past the bounds
+                self.x += conditioning.wiener_step(self.x)
+            bounds = model.bounds if model.bounded else None
+            splitting = Splitting(model.lens.blur, model.local_misfit, bounds, model.clip(self.x))
         self._splitting, self.x = splitting, splitting.x
         found = splitting.run(cast(Splittable, penalty), conditioning.stiffness, stop)
         self.move(replace(found, x=model.clip(found.x.copy())))

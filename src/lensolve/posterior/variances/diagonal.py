@@ -10,7 +10,8 @@ from ...priors.neighbourhoods import Pool
 from ...solvers import ConvergenceWarning
 
 _TARGET = 0.022  # standard error of a deviation, relative
-_FORMULA_ERROR = 0.07  # the same, as measured against many draws
+#: That of the formula, measured against many draws. Zeros in a spectrum carry errors further.
+_FORMULA = 0.07, 0.25
 _LEAST_SEEN = 0.05  # of an unknown's light, under which it lies in a gap
 _FEWEST, _MOST = 8, 1500  # draws
 _WORK = 1.5e7  # unknowns times draws
@@ -56,7 +57,8 @@ def marginal_variances(
         return Variances(grid.device.xp.asarray(values), "factorisation", 0.0)
 
     if rough and _suits_formula(curvature):
-        return Variances(_local_formula(curvature), "local spectral formula", _FORMULA_ERROR)
+        notched = bool(curvature.conditioning and curvature.conditioning.is_spectral)
+        return Variances(_local_formula(curvature), "local spectral formula", _FORMULA[notched])
 
     most = int(min(max(_WORK / grid.size / (200 if rough else 1), _FEWEST), _MOST))
     if exact_model and (spectral := curvature.spectral):

@@ -56,6 +56,12 @@ def vesicles(rng, shape):
     return scene / scene.max() + 0.02 * layer + 0.002
 
 
+def tissue(rng, shape):
+    """Patches at every depth, above and below the frame too."""
+    field = ndimage.gaussian_filter(rng.normal(size=shape), (1.5, 4, 4))
+    return 0.05 + ndimage.gaussian_filter(1.0 * (field > field.std()), 0.8)
+
+
 def stack(specimen, shape, psf, peak, seed=0):
     """Counts of a frame in the middle of a larger specimen, and the truth in that frame."""
     rng, beyond = np.random.default_rng(seed), (shape[0] // 4, 32, 32)
@@ -66,19 +72,19 @@ def stack(specimen, shape, psf, peak, seed=0):
     return rng.poisson(scale * mean).astype(np.float32), scale * scene[frame]
 
 
-def richardson_lucy_with_momentum(data, psf, steps=50, workers=1):
+def richardson_lucy_with_momentum(data, psf, steps=50):
     """Biggs and Andrews's acceleration, on the grid of frame plus PSF (Bertero and Boccacci)."""
     torus = [fft.next_fast_len(n + k - 1, True) for n, k in zip(data.shape, psf.shape, strict=True)]
-    spectrum, frame = fft.rfftn(psf, torus, workers=workers), tuple(map(slice, data.shape))
+    spectrum, frame = fft.rfftn(psf, torus), tuple(map(slice, data.shape))
     for axis, taps in enumerate(psf.shape):
         turns = (fft.rfftfreq if axis == psf.ndim - 1 else fft.fftfreq)(torus[axis]) * (taps // 2)
         phase = np.exp(2j * np.pi * turns).astype(spectrum.dtype)
         spectrum *= phase.reshape(-1, *[1] * (psf.ndim - 1 - axis))
 
     def blur(x, transfer):
-        transform = fft.rfftn(x, torus, workers=workers)
+        transform = fft.rfftn(x, torus)
         transform *= transfer
-        return fft.irfftn(transform, torus, overwrite_x=True, workers=workers)
+        return fft.irfftn(transform, torus, overwrite_x=True)
 
     adjoint = spectrum.conj()
     seen = blur(np.ones_like(data), adjoint)
