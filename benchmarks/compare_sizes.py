@@ -42,7 +42,7 @@ def observation(shape, dtype, taps):
 
 
 def table(quick):
-    yield "Size", "PSF", "Type", "Threads", "lensolve", "scikit-image", "Time ratio"
+    yield "Size", "PSF", "Type", "Threads", "lensolve", "scikit-image", "Speed-up"
     for shape, dtype, taps in CASES[:4] if quick else CASES:
         data, psf = observation(shape, dtype, taps)
         steps = 50 if data.size < 1e6 else 4
@@ -54,4 +54,4 @@ def table(quick):
                 peer = partial(richardson_lucy, data, psf, steps, clip=False)
                 theirs = best_time(peer, 1, time.perf_counter) * 50 / steps
             size = dimensions(shape), dimensions(psf.shape), data.dtype, workers
-            yield *size, duration(ours), duration(theirs), f"{ours / theirs:.2f}"
+            yield *size, duration(ours), duration(theirs), f"{theirs / ours:.2g}×"

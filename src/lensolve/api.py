@@ -87,7 +87,8 @@ def deconvolve(
     sharpness
         Each unit doubles the prior's scale: positive is sharper, negative smoother.
     rtol
-        The relative error allowed in x; by default 1e-4 if all is Gaussian, else 1e-3.
+        The relative error allowed in x; by default about a tenth of the error bars under a
+        `Hierarchical` prior, and otherwise 1e-4 if all is Gaussian, else 1e-3.
     workers, progress, rng
         Threads (by default all that are allowed), a progress bar, and the seed of any draws.
 

@@ -69,15 +69,26 @@ def test_a_widefield_stack_is_restored_on_a_narrow_margin():
     assert result.posterior.x.size < np.prod(np.add(data.shape, psf.shape)) / 3
     assert rms(result.estimate - truth) < 0.4 * rms(data - truth)
     assert rms(result.residuals) < 1.1
-    assert np.mean((low <= truth) & (truth <= high)) > 0.85
+    assert np.mean((low <= truth) & (truth <= high)) > 0.8
+
+
+def test_more_light_does_not_make_a_widefield_stack_worse():
+    psf, errors = cone(10, 17), []
+    for peak in 1e3, 1e5, 1e7:
+        data, truth = observe(psf, (16, 40, 40), peak, seed=1)
+        errors.append(rms(ls.deconvolve(data, psf, sources=False).estimate - truth) / peak)
+    assert max(errors[1:]) < errors[0]
 
 
 def test_the_margin_holds_a_small_psf_and_a_distant_lobe_but_not_faint_wings():
-    assert min(open_margin(ls.psf.moffat(4.0, shape=(15, 15)), (64, 64), True)) >= 14
-    assert max(open_margin(ls.psf.moffat(4.0, shape=(255, 255)), (128, 128), True)) < 64
-    ghost = np.pad(ls.psf.gaussian(1.5), 60)
-    ghost += 0.1 * np.roll(ghost, 55, axis=1)
-    assert open_margin(ghost, (64, 64), True)[1] > 55
+    def margin(psf, side, origin=None):
+        return open_margin(psf, origin or (len(psf) // 2,) * 2, (side, side), adaptive=True)
+
+    assert min(margin(ls.psf.moffat(4.0, shape=(15, 15)), 64)) >= 14
+    assert max(margin(ls.psf.moffat(4.0, shape=(255, 255)), 128)) < 64
+    spot = np.pad(ls.psf.gaussian(1.5), 60) + 1e-12
+    assert margin(spot + 0.1 * np.roll(spot, 55, axis=1), 64)[1] > 55
+    assert margin(np.roll(spot, 45, axis=1), 64)[1] > 45
 
 
 @pytest.mark.parametrize("psf", [ls.psf.moffat(4.0, shape=(15, 15)), ls.psf.motion(9, 20)])

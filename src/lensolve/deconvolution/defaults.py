@@ -36,7 +36,7 @@ class Optics:
         psf = prepare_psf(request.psf, request.origin)
         weights = device_of(request.data).xp.asarray(psf.weights)
         shape, boundary = request.frame_shape, request.boundary
-        margin = open_margin(psf.weights, shape, request.adaptive)
+        margin = open_margin(psf.weights, psf.origin, shape, request.adaptive)
         blur = Convolution(weights, shape, boundary, psf.origin, request.workers, margin=margin)
         return cls(psf, blur)
 

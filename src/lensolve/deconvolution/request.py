@@ -125,7 +125,8 @@ class Request:
     @cached_property
     def psf_core(self) -> Shape:
         """The extent of the bright part of any frame's PSF, along each blurred axis."""
-        return core_extents(np.asarray(self.psf, float))[-len(self.axes) :]
+        psf = np.asarray(self.psf, float)
+        return core_extents(psf, tuple(n // 2 for n in psf.shape))[-len(self.axes) :]
 
     def generator(self) -> np.random.Generator:
         return np.random.default_rng(0 if self.rng is None else self.rng)

@@ -11,6 +11,7 @@ from .model import Model
 # Chosen on the development scenes, and on simulated widefield stacks.
 _EVEN, _PEAKED = 8.0, 1000.0  # condition numbers from which frequency wins, for two kinds of scene
 _LEAST_SHARE = 0.045  # of the data's weight, that their stiffness keeps
+_STIFFEST = 2500.0  # unless that is more than this times the least curvature
 _POOR = 0.01  # of the typical weight, under which a datum is not taken at its word
 _FREE, _HELD = 0.01, 0.4  # the bounds' stiffness over the usual curvature: none held, and all
 
@@ -46,15 +47,12 @@ class Conditioning:
     @property
     def stiffness(self) -> Stiffness:
         """The data's is a compromise between their weight in the frame, and none past it."""
-        data = self._w * min(max(self.condition**-0.5, _LEAST_SHARE), 1.0)
+        share = min(max(self.condition**-0.5, _LEAST_SHARE), _STIFFEST / self.condition, 1.0)
         usual = 1 / float((1 / self._total).mean())
-        return Stiffness(data, self._q, (_FREE + _HELD * self._held) * usual)
+        return Stiffness(share * self._w, self._q, (_FREE + _HELD * self._held) * usual)
 
     def wiener_step(self, x: Array) -> Array:
-        """From `x` toward the mode under the typical weights, with an open rim treated exactly.
-
-        Splitting would take many iterations over the light from past the frame, and ring there.
-        """
+        """From `x` toward the mode under the typical weights, with an open rim treated exactly."""
         model, w = self._model, self._w
         assert model.lens is not None
         blur, device = model.lens.blur, model.grid.device

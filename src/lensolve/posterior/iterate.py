@@ -4,21 +4,25 @@ from dataclasses import replace
 from functools import cached_property
 from typing import cast
 
+import numpy as np
+
 from .._typing import Array
+from ..model.conditioning import Conditioning
 from ..model.hessian import Exact, Hessian
 from ..model.information import Information
 from ..model.model import Model
 from ..priors import Grid, Penalty
 from ..solvers import Solution
 from ..solvers.minimise import Metric, minimise
+from ..solvers.multiplicative import richardson_lucy
 from ..solvers.splitting import Splittable, Splitting
 from ..solvers.stopping import Stop
 from .evidence import determined_count
 from .flux import Lift
 
 _KEPT_HEIGHT = 0.4  # a lone count whose mean fell to zero at once would make the step fail
-#: Iterations of splitting: in the first brief solve of an image and of a stack, and in the others.
-_FIRST_SPLITS, _SPLITS = (6, 8), 4
+_FIRST_SPLITS, _SPLITS = 6, 4  # iterations of splitting, in the first brief solve and in the others
+_FIRST_STEPS = 20  # of Richardson-Lucy, before a stack's splitting
 
 
 class Iterate:
@@ -47,9 +51,7 @@ class Iterate:
         return solution.converged
 
     def improve(self, penalty: Penalty, least_gain: float, steps: int) -> None:
-        fixed = Stop(
-            0, max_iterations=_SPLITS if self.iterations else _FIRST_SPLITS[self.x.ndim > 2]
-        )
+        fixed = Stop(0, max_iterations=_SPLITS if self.iterations else _FIRST_SPLITS)
         if not self.split(penalty, fixed):
             stop = Stop(0, max_iterations=steps, least_gain=least_gain * self.model.measured.size)
             self.descend(penalty, stop, brief=True)
@@ -64,19 +66,27 @@ class Iterate:
         conditioning = self.curvature(penalty).conditioning
         if conditioning is None or not (splitting or conditioning.is_spectral):
             return False
-        assert model.lens is not None
         del self.data
-        if splitting is None:
-            if self.x.ndim == 2:  # a stack's missing cone would take it far past the bounds
-                self.x += conditioning.wiener_step(self.x)
-            bounds = model.bounds if model.bounded else None
-            splitting = Splitting(model.lens.blur, model.local_misfit, bounds, model.clip(self.x))
+        splitting = splitting or self._begin_splitting(conditioning)
         self._splitting, self.x = splitting, splitting.x
         found = splitting.run(cast(Splittable, penalty), conditioning.stiffness, stop)
         self.move(replace(found, x=model.clip(found.x.copy())))
         # Clipping x disturbs its mean far more than the search has left to do.
         self.data = Information(model, self.x, model.forward.finish(splitting.point.copy()))
         return True
+
+    def _begin_splitting(self, conditioning: Conditioning) -> Splitting:
+        """Splitting is slow to find the light from past the frame, so that is found first."""
+        model = self.model
+        assert model.lens is not None
+        if self.x.ndim == 2:
+            self.x += conditioning.wiener_step(self.x)
+        elif np.min(model.bounds[0]) >= 0:  # a linear step would leave the bounds in a missing cone
+            signal, trust = model.signal()
+            trust = (trust / float(trust[trust > 0].mean())).clip(0, 1)
+            self.x = richardson_lucy(model.lens.blur, signal, trust, self.x, _FIRST_STEPS)
+        bounds = model.bounds if model.bounded else None
+        return Splitting(model.lens.blur, model.local_misfit, bounds, model.clip(self.x))
 
     def relevel(self, level: int) -> None:
         """So that the fitted data add up to those seen, on the splines of a `level`."""

@@ -51,14 +51,17 @@ def marginal_variances(
     """
     grid = curvature.grid
     is_blur, has_formula = curvature.model.lens is not None, curvature.prior.weight is not None
+    correlated = curvature.model.likelihood.correlated
     rough = has_formula and not (exact_model and is_blur)
     if curvature.factor_cost <= (CHEAP if rough and is_blur else AFFORDABLE):
         values = curvature.factor.inverse_diagonal().reshape(grid.shape)
         return Variances(grid.device.xp.asarray(values), "factorisation", 0.0)
 
-    if rough and _suits_formula(curvature):
+    if rough and curvature.model.wraps and curvature.prior.varies_slowly and not correlated:
         notched = bool(curvature.conditioning and curvature.conditioning.is_spectral)
-        return Variances(_local_formula(curvature), "local spectral formula", _FORMULA[notched])
+        # In a gap the formula errs wide, but draws would take such a stack minutes.
+        if _has_no_gap(curvature) or (notched and len(grid.shape) == 3):
+            return Variances(_local_formula(curvature), "local spectral formula", _FORMULA[notched])
 
     most = int(min(max(_WORK / grid.size / (200 if rough else 1), _FEWEST), _MOST))
     if exact_model and (spectral := curvature.spectral):
@@ -103,11 +106,8 @@ def _average(term: Callable[[], Array], most: int, frame: Any) -> tuple[Array, f
     return total / count, precision, count
 
 
-def _suits_formula(curvature: Hessian) -> bool:
-    """Whether nothing changes faster than the formula can follow: no wall, and no wide gap."""
+def _has_no_gap(curvature: Hessian) -> bool:
     model = curvature.model
-    if not (model.wraps and curvature.prior.varies_slowly) or model.likelihood.correlated:
-        return False
     return bool(model.measured.all()) or curvature.data.coverage()[model.frame].min() > _LEAST_SEEN
 
 
