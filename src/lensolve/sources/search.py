@@ -27,8 +27,8 @@ _HOPELESS = 2.0  # deviations by that stricter measure, under which no source is
 #: The probability of being resolved that a point may have: in texture, and on a plain sky.
 _LEAST_DOUBT, _MOST_DOUBT = 0.1, 0.25
 _SEARCHES, _STRICT, _SETTLING = 16, 2, 3  # rounds: of detection, then of those that follow
-#: Detection goes on while the list grows by this factor, unless the peaks are mere texture: none
-#: is a point of so many deviations, and no more than this share of them are clear.
+#: Detection goes on while the list grows by this factor, or by a source of so many deviations.
+#: Peaks are mere texture if none is such a point, and no more than this share of them are clear.
 _GROWTH, _HIDING, _YIELD = 1.05, 8.0, 0.4
 _SETTLED = 0.5  # deviations
 _FREE, _HELD = 4.0, 1e9  # the precision of the size of a new source, and of a point
@@ -62,13 +62,14 @@ def find_sources(
         search.update(everything=False)
         tried = len(search.found)
         search.prune(_PROVISIONAL, final=False)
-        search.end_round()
-        scores, stale = search.significance(final=True), search.found["stale"]
-        clear = np.sum((scores > _PROVISIONAL) | stale)
+        scores, found = search.significance(final=True), search.found
+        clear, bright = np.sum((scores > _PROVISIONAL) | found["stale"]), scores > _HIDING
         if given is None and not clear:
             return None
-        hiding = (scores[~search.found["resolved"]] > _HIDING).any() or clear > _YIELD * tried
-        if (clear <= _GROWTH * most or (given is None and not hiding)) and not recalibrated:
+        texture = given is None and clear <= _YIELD * tried and found["resolved"][bright].all()
+        growing = clear > most * (1 if found["new"][bright].any() else _GROWTH)
+        search.end_round()
+        if (texture or not growing) and not recalibrated:
             break
         most = clear
     # A source that is dropped clutters its neighbours, so strict pruning must not run on.
