@@ -2,12 +2,12 @@
 
 from cython.parallel cimport prange
 from cpython.mem cimport PyMem_Free, PyMem_Malloc
-from libc.string cimport memcpy, memset
 
 from arrays cimport Samples, matching, real, require_apart, samples, threads_for
 from blocks cimport BLOCK
 
 cdef enum:
+    RUN = 2048  # samples of output that stay in the first-level cache while they are summed
     LINES = 4  # lines resampled together, to share the look-ups
 
 ctypedef struct Taps:
@@ -17,29 +17,33 @@ ctypedef struct Taps:
     const void* scale
 
 
+cdef inline real blend(const real* w, const real** lines, Py_ssize_t i) noexcept nogil:
+    return w[0] * lines[0][i] + w[1] * lines[1][i] + w[2] * lines[2][i] + w[3] * lines[3][i]
+
+
 cdef void blend_lines(
     const Taps* taps, const real* weights, const real* x, real* out, Py_ssize_t at,
     Py_ssize_t row, Py_ssize_t inner, Py_ssize_t size,
 ) noexcept nogil:
     """A stretch of output from `at`, as a weighted sum of input lines, four at a time."""
-    cdef real[BLOCK] total
     cdef real[4] w
     cdef const real* lines[4]
-    cdef Py_ssize_t i, j, k
-    if taps.base == NULL:
-        memset(total, 0, size * sizeof(real))
-    else:
-        lines[0], lines[1] = <real*>taps.base + at, <real*>taps.scale + at
-        for i in range(size):
-            total[i] = lines[0][i] * lines[1][i]
-    for k in range(row * taps.count, (row + 1) * taps.count, 4):
+    cdef const real* base = <real*>taps.base + at if taps.base else NULL
+    cdef const real* scale = <real*>taps.scale + at if taps.base else NULL
+    cdef real* total = out + at
+    cdef Py_ssize_t i, j, k, first = row * taps.count
+    for k in range(first, first + taps.count, 4):
         for j in range(4):
             w[j], lines[j] = weights[k + j], x + taps.index[k + j] * inner
-        for i in range(size):
-            total[i] += (
-                w[0] * lines[0][i] + w[1] * lines[1][i] + w[2] * lines[2][i] + w[3] * lines[3][i]
-            )
-    memcpy(out + at, total, size * sizeof(real))
+        if k > first:
+            for i in range(size):
+                total[i] += blend(w, lines, i)
+        elif base:
+            for i in range(size):
+                total[i] = base[i] * scale[i] + blend(w, lines, i)
+        else:
+            for i in range(size):
+                total[i] = blend(w, lines, i)
 
 
 cdef inline void gather_lines(
@@ -125,7 +129,7 @@ cdef void resample_all(
     const Taps* taps, const real* weights, const real* x, real* out,
     Py_ssize_t outer, Py_ssize_t inner, int threads,
 ) noexcept nogil:
-    cdef Py_ssize_t line, job, start, runs = (inner + BLOCK - 1) // BLOCK
+    cdef Py_ssize_t line, job, start, runs = (inner + RUN - 1) // RUN
     cdef Py_ssize_t n = taps.outputs
     if inner == outer == 1:  # starting a parallel loop would cost as much as a short line
         resample_line(taps, weights, x, out)
@@ -143,11 +147,11 @@ cdef void resample_all(
         return
     for job in prange(outer * taps.outputs * runs, num_threads=threads):
         line = job // runs
-        start = job % runs * BLOCK
+        start = job % runs * RUN
         blend_lines(
             taps, weights, x + line // taps.outputs * taps.inputs * inner + start,
             out, line * inner + start, line % taps.outputs, inner,
-            min(<Py_ssize_t>BLOCK, inner - start),
+            min(<Py_ssize_t>RUN, inner - start),
         )
 
 

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import scipy.sparse
+from scipy.fft import next_fast_len
 
 from .._kernels import device_of
 from .._typing import Array, Shape
@@ -208,6 +209,8 @@ def _open_axis(size: int, taps: int, origin: int, margin: int) -> tuple[int, int
     """The length of an open domain along one axis, and where the frame starts in it."""
     if size == taps == 1:
         return 1, 0
-    length = fast_length(size + margin)
+    # The default length is fast for any transform. A given margin is rounded up less.
+    default = margin == taps - 1 + OPEN_MARGIN
+    length = fast_length(size + margin) if default else 4 * next_fast_len(-(-(size + margin) // 4))
     unseen, behind = length - size - (taps - 1), taps - 1 - origin
     return length, unseen // 2 + behind if unseen >= 0 else (length - size) * behind // (taps - 1)
