@@ -127,11 +127,13 @@ def _solve(
                 return solution
             spent += solution.iterations
         if rtol >= 1e-5 and rough.condition < FLOAT32_CONDITION:
+            is_easy = rough.condition <= HARD_CONDITION and _has_a_mild_rim(system.A.convolution)
+            approximate = rough.circulant if is_easy else rough
             # The rounding of a preconditioner never reaches the answer, so float64 can use it too.
             solution = _normal_cg(
                 system,
                 y,
-                lambda r, out: rough(r.astype(np.float32, copy=False), out),
+                lambda r, out: approximate(r.astype(np.float32, copy=False), out),
                 **{**options, "max_iterations": min(max_iterations or PATIENCE, PATIENCE)},
             )
             spent += solution.iterations
@@ -192,6 +194,13 @@ def _is_spectral(system: Stacked) -> bool:
         and system.R.domain_shape == system.domain_shape
         and system.delta > 0
     )
+
+
+def _has_a_mild_rim(blur: Convolution) -> bool:
+    """A kernel that is not even about its origin can leave nearly null modes at a zero boundary."""
+    centred = all(2 * o + 1 == n for o, n in zip(blur.origin, blur.weights.shape, strict=True))
+    even = centred and np.allclose(blur.weights, np.flip(blur.weights), rtol=1e-5, atol=0)
+    return blur.boundary == "zero" and even
 
 
 def _spectral(system: Stacked) -> SpectralPreconditioner:

@@ -1,6 +1,7 @@
 """An approximate inverse of the normal matrix of a blur: spectral, and corrected at the rim."""
 
 from collections.abc import Callable
+from functools import cached_property
 from itertools import product
 from math import pi
 
@@ -34,7 +35,7 @@ class SpectralPreconditioner:
         self.device, self.dtype = A.device, A.dtype
         self.shape = self.torus = A.domain_shape
         self.boundary = A.boundary
-        self.rims: list[Rim] = []
+        self._frame, self._on_gap = A.frame, None
         xp = self.device.xp
         if A.boundary == "reflect":
             doubled = tuple(2 * n for n in self.shape)
@@ -51,13 +52,25 @@ class SpectralPreconditioner:
             return
         self.blur = blur if A.boundary == "open" else None
         # The matrix to invert on the gap: I - A G A' if open, written without cancellation, or G.
-        on_gap = self.inverse * penalty if A.boundary == "open" else self.inverse
-        kernel = self.device.irfftn(on_gap.astype(float), self.torus)
-        self.rims = [
+        self._on_gap = self.inverse * penalty if A.boundary == "open" else self.inverse
+
+    @cached_property
+    def rims(self) -> list[Rim]:
+        if self._on_gap is None:
+            return []
+        kernel, self._on_gap = self.device.irfftn(self._on_gap.astype(float), self.torus), None
+        return [
             Rim(kernel, axis, frame, self.dtype, self.device)
-            for axis, frame in enumerate(A.frame)
+            for axis, frame in enumerate(self._frame)
             if frame.stop - frame.start < self.torus[axis]
         ]
+
+    def circulant(self, r: Array, out: Array | None = None) -> Array:
+        """The inverse on the torus alone."""
+        multiply = self.device.xp.multiply
+        return self.device.filter(
+            r, lambda z: multiply(z, self.inverse, out=z), self.torus, self.shape, out
+        )
 
     def _inverted(self, eigenvalues: Array) -> Array:
         """Reciprocals. A mode that neither data nor prior reaches counts as the weakest other."""
