@@ -62,13 +62,9 @@ class Conditioning:
         step = SpectralPreconditioner(blur, self._prior_spectrum, w)(pull)
         # Its corners are not exact, so its length is found by a line search.
         seen, precision = blur.apply(step), model.grid.array(self._prior_spectrum(x.shape))
-        held = device.filter(
-            step, lambda z: device.xp.multiply(z, precision, out=z), x.shape, x.shape
-        )
-        step *= device.dot(step, pull) / (
-            w * device.dot(seen, seen) + device.dot(step, held) or 1.0
-        )
-        return step
+        held = device.irfftn(device.rfftn(step) * precision, x.shape)
+        curvature = w * device.dot(seen, seen) + device.dot(step, held)
+        return step * (device.dot(step, pull) / (curvature or 1.0))
 
     def _prior_spectrum(self, shape: Shape) -> Array:
         return self._q * self._spectrum(shape)

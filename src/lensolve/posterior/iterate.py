@@ -52,20 +52,20 @@ class Iterate:
 
     def improve(self, penalty: Penalty, least_gain: float, steps: int) -> None:
         fixed = Stop(0, max_iterations=_SPLITS if self.iterations else _FIRST_SPLITS)
-        if not self.split(penalty, fixed):
+        if self.split(penalty, fixed) is None:
             stop = Stop(0, max_iterations=steps, least_gain=least_gain * self.model.measured.size)
             self.descend(penalty, stop, brief=True)
 
-    def split(self, penalty: Penalty, stop: Stop) -> bool:
-        """Approach the mode by splitting, if that suits the problem, and say whether it did."""
+    def split(self, penalty: Penalty, stop: Stop) -> bool | None:
+        """Approach the mode by splitting, and say if it came near; None if that does not suit."""
         model, splitting = self.model, self._splitting
         if not (penalty.splittable and model.wraps and model.likelihood.law.log_concave):
-            return False
+            return None
         if self.iterations and not splitting:  # it would undo what descent has done
-            return False
+            return None
         conditioning = self.curvature(penalty).conditioning
         if conditioning is None or not (splitting or conditioning.is_spectral):
-            return False
+            return None
         del self.data
         splitting = splitting or self._begin_splitting(conditioning)
         self._splitting, self.x = splitting, splitting.x
@@ -73,7 +73,7 @@ class Iterate:
         self.move(replace(found, x=model.clip(found.x.copy())))
         # Clipping x disturbs its mean far more than the search has left to do.
         self.data = Information(model, self.x, model.forward.finish(splitting.point.copy()))
-        return True
+        return found.converged
 
     def _begin_splitting(self, conditioning: Conditioning) -> Splitting:
         """Splitting is slow to find the light from past the frame, so that is found first."""

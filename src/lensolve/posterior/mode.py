@@ -48,9 +48,10 @@ def find_mode(iterate: Iterate, penalty: Penalty, rtol: float) -> bool:
         inside = iterate.x[model.frame]
         rough = _HANDOVER * rtol * variation(inside, model.grid.device) / inside.size**0.5
         is_near = Displacement(iterate.x, model.frame, rough, span=3, growth=1 / 3)
-        iterate.split(penalty, Stop(0, max_iterations=LEAST_LIMIT, is_near=is_near))
+        came_near = iterate.split(penalty, Stop(0, max_iterations=LEAST_LIMIT, is_near=is_near))
         del inside, is_near
-        return iterate.descend(penalty, stop)
+        # Descent is blind to the slow modes that splitting has left.
+        return iterate.descend(penalty, stop) and came_near is not False
     brief = replace(stop, max_iterations=_PATIENCE)
     if model.lens and iterate.descend(penalty, brief):
         return True
@@ -79,9 +80,9 @@ def approach_mode(iterate: Iterate, penalty: Penalty) -> bool:
         is_near = Displacement(iterate.x, window, allowed, span, growth)
         return Stop(0, max_iterations=LEAST_LIMIT, is_near=is_near)
 
-    if iterate.split(penalty, until_still(allowed, span=3)):
+    if (came_near := iterate.split(penalty, until_still(allowed, span=3))) is not None:
         # A few steps settle the bounds, and the places whose weights are far from the typical.
-        return iterate.descend(penalty, until_still(allowed, span=2))
+        return iterate.descend(penalty, until_still(allowed, span=2)) and came_near
     # A search may stall for a few steps, which a small problem can afford to sit out.
     stop = until_still(allowed / sluggishness, 2 if iterate.x.size > FEW else 6, growth=1 / 3)
     return iterate.descend(penalty, stop) and _has_its_flux(iterate, penalty)
