@@ -1,7 +1,7 @@
 """The bare call against Richardson-Lucy and Wiener tuned on the truth, and its intervals' coverage.
 
-It runs on the `report` half of `scenes.py` and its mixed scenes, on
- which no constant of lensolve was chosen.
+It runs on the `report` half of `scenes.py` and its mixed scenes, on which no constant of lensolve
+was chosen.
 """
 
 from itertools import groupby
