@@ -184,6 +184,7 @@ def test_the_search_can_be_turned_off_or_given_its_positions(field):
     data, psf, positions, result = field
     for none in {"sources": False}, {"prior": ls.priors.Smoothness()}:
         plain = ls.deconvolve(data[:40, :40], psf, **none)
+        assert plain.converged
         assert len(plain.sources) == 0
         assert (plain.extended == plain.estimate).all()
     given = ls.deconvolve(data, psf, prior=ls.priors.Smoothness(), sources=positions.round())

@@ -24,6 +24,7 @@ _PATIENCE = 400  # iterations after which an exact factor, if affordable, is the
 _LAST_MOVES = 0.2
 _MOST_SLUGGISH = 25.0
 _HANDOVER = 30.0  # the last moves of splitting, in a given tolerance, before descent takes over
+_HEAD_START = 100  # the most iterations of it on an image
 
 
 def find_mode(iterate: Iterate, penalty: Penalty, rtol: float) -> bool:
@@ -45,13 +46,8 @@ def find_mode(iterate: Iterate, penalty: Penalty, rtol: float) -> bool:
     limit = int(min(max(_WORK / iterate.x.size, LEAST_LIMIT), 10 * LEAST_LIMIT))
     stop = Stop(rtol, 200 * rtol**2 * model.likelihood.valid.size, limit, model.frame)
     if not factorable:
-        inside = iterate.x[model.frame]
-        rough = _HANDOVER * rtol * variation(inside, model.grid.device) / inside.size**0.5
-        is_near = Displacement(iterate.x, model.frame, rough, span=3, growth=1 / 3)
-        came_near = iterate.split(penalty, Stop(0, max_iterations=LEAST_LIMIT, is_near=is_near))
-        del inside, is_near
-        # Descent is blind to the slow modes that splitting has left.
-        return iterate.descend(penalty, stop) and came_near is not False
+        came_near = _split_roughly(iterate, penalty, rtol)
+        return iterate.descend(penalty, stop) and came_near
     brief = replace(stop, max_iterations=_PATIENCE)
     if model.lens and iterate.descend(penalty, brief):
         return True
@@ -60,6 +56,16 @@ def find_mode(iterate: Iterate, penalty: Penalty, rtol: float) -> bool:
     # The curvature only stands in for that of a cusp, so those take more iterations.
     smooth = penalty.quadratic and model.likelihood.law.quadratic
     return iterate.descend(penalty, brief if smooth else stop, exact=True)
+
+
+def _split_roughly(iterate: Iterate, penalty: Penalty, rtol: float) -> bool:
+    """Give descent a start by splitting, if that suits. False if descent cannot judge the rest,
+    as it is blind to the slow modes of a stack's missing cone."""
+    model, is_stack = iterate.model, iterate.x.ndim == 3
+    scale = variation(iterate.x[model.frame], model.grid.device) / model.measured.size**0.5
+    is_near = Displacement(iterate.x, model.frame, _HANDOVER * rtol * scale, span=3, growth=1 / 3)
+    stop = Stop(0, max_iterations=LEAST_LIMIT if is_stack else _HEAD_START, is_near=is_near)
+    return iterate.split(penalty, stop) is not False or not is_stack
 
 
 def approach_mode(iterate: Iterate, penalty: Penalty) -> bool:
