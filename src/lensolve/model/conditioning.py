@@ -11,7 +11,7 @@ from .model import Model
 # Chosen on the development scenes, and on simulated widefield stacks.
 _EVEN, _PEAKED = 8.0, 1000.0  # condition numbers from which frequency wins, for two kinds of scene
 _LEAST_SHARE = 0.045  # of the data's weight, that their stiffness keeps
-_STIFFEST = 2500.0  # unless that is more than this times the least curvature
+_STIFFEST = 300.0  # unless that is more than this times the curvature where the prior takes over
 _POOR = 0.01  # of the typical weight, under which a datum is not taken at its word
 _FREE, _HELD = 0.01, 0.4  # the bounds' stiffness over the usual curvature: none held, and all
 
@@ -31,7 +31,7 @@ class Conditioning:
             for values in (data.weight, prior.weight, *model.bounds)
         )
         self._w, self._q = (exp(float(xp.log(v.clip(1e-30, None)).mean())) for v in (w, q))
-        passed = self._w * data.spectrum(model.torus).astype(float)
+        self._passed = passed = self._w * data.spectrum(model.torus).astype(float)
         self._model, self._spectrum = model, prior.spectrum
         self._total = passed + self._prior_spectrum(model.torus)
         self._total += 1e-12 * self._total.max()
@@ -47,8 +47,14 @@ class Conditioning:
     @property
     def stiffness(self) -> Stiffness:
         """The data's is a compromise between their weight in the frame, and none past it."""
-        share = min(max(self.condition**-0.5, _LEAST_SHARE), _STIFFEST / self.condition, 1.0)
-        usual = 1 / float((1 / self._total).mean())
+        softness = 1 / self._total
+        determined = self._passed * softness
+        at_crossover = float(determined.sum() / (determined * softness).sum())
+        most = min(_STIFFEST * at_crossover / float(self._passed.max()), 1.0)
+        share, usual = (
+            min(max(self.condition**-0.5, _LEAST_SHARE), most),
+            1 / float(softness.mean()),
+        )
         return Stiffness(share * self._w, self._q, (_FREE + _HELD * self._held) * usual)
 
     def wiener_step(self, x: Array) -> Array:

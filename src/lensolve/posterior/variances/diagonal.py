@@ -59,8 +59,12 @@ def marginal_variances(
 
     if rough and curvature.model.wraps and curvature.prior.varies_slowly and not correlated:
         notched = bool(curvature.conditioning and curvature.conditioning.is_spectral)
-        # In a gap the formula errs wide, but draws would take such a stack minutes.
-        if _has_no_gap(curvature) or (notched and len(grid.shape) == 3):
+        if notched and len(grid.shape) == 3:
+            # Such a stack's gradient has not settled, and would overstate the hold of the bounds.
+            # In a gap the formula errs wide, but draws would take minutes.
+            curvature = Hessian(curvature.data, curvature.prior)
+            return Variances(_local_formula(curvature), "local spectral formula", _FORMULA[True])
+        if _has_no_gap(curvature):
             return Variances(_local_formula(curvature), "local spectral formula", _FORMULA[notched])
 
     most = int(min(max(_WORK / grid.size / (200 if rough else 1), _FEWEST), _MOST))
