@@ -58,7 +58,7 @@ class SpectralPreconditioner:
     def rims(self) -> list[Rim]:
         if self._on_gap is None:
             return []
-        kernel, self._on_gap = self.device.irfftn(self._on_gap.astype(float), self.torus), None
+        kernel = self.device.irfftn(self._on_gap.astype(float), self.torus)
         return [
             Rim(kernel, axis, frame, self.dtype, self.device)
             for axis, frame in enumerate(self._frame)
