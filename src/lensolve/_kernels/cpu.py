@@ -45,9 +45,13 @@ class Cpu:
         return self._workers or machine.max_threads()
 
     @property
-    def width(self) -> float:
-        """Of the kernels' vectors, relative to AVX2's. SciPy's FFT does not gain from it."""
-        return compiled("slabs").VECTOR_WIDTH / 32
+    def lead(self) -> float:
+        """How much the kernels gain on SciPy's FFT from their vectors, relative to AVX2's.
+
+        Many processors take a 512-bit vector in two halves, so its whole width is not counted.
+        """
+        width = compiled("slabs").VECTOR_WIDTH / 32
+        return min(width, width**0.5)
 
     def rfftn(self, x: Array, shape: Shape | None = None) -> Array:
         """The half spectrum of `x`, padded with zeros to `shape`."""

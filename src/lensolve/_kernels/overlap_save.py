@@ -4,8 +4,9 @@ For a kernel of a few dozen rows, those sums cost less than the two transforms t
 and let the work stream through a small buffer that stays in cache.
 """
 
+import os
 from concurrent.futures import ThreadPoolExecutor
-from functools import cached_property
+from functools import cache, cached_property
 from itertools import product
 from math import ceil, inf, prod
 
@@ -70,9 +71,10 @@ class OverlapSave:
             for tile in tiles
             for cut in range(cuts)
         ]
-        with ThreadPoolExecutor(threads) as pool:  # which starts a thread only when given work
-            others = [pool.submit(self._run_all, jobs[i::threads]) for i in range(1, threads)]
+        others = [_pool().submit(self._run_all, jobs[i::threads]) for i in range(1, threads)]
+        try:
             self._run_all(jobs[::threads])
+        finally:
             for other in others:
                 other.result()
 
@@ -135,6 +137,16 @@ class OverlapSave:
         spectra = _aligned_zeros((self.taps[0], stride), self.weights)
         self._as_complex(spectra)[...] = scipy.fft.ifft2(self.weights, (self.lines, self.length))
         return spectra
+
+
+@cache
+def _pool() -> ThreadPoolExecutor:
+    """Kept between calls, as starting a thread takes as long as a small transform."""
+    return ThreadPoolExecutor(os.cpu_count())
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_pool.cache_clear)  # the child has none of its threads
 
 
 def _live(edge: int, inputs: int, taps: int, outputs: int, offset: int) -> range:

@@ -48,9 +48,9 @@ class Direct:
         else:
             back = _three_axes(outputs, taps, inputs, geometry.shift), geometry.edge
         self._backward = self._correlation(weights, *back)
-        # Flat tiles, used when the kernel has under three rows, share no loads.
-        flat = axes[1][1] < 3
-        self.cost = prod(outputs) * (PASS_COST + weights.size * (1.5 if flat else 1)) + CALL_COST
+        # Flat tiles, for under three rows, share no loads. Several planes overflow the cache.
+        slow = axes[1][1] < 3 or axes[0][1] > 1
+        self.cost = prod(outputs) * (PASS_COST + weights.size * (1.5 if slow else 1)) + CALL_COST
 
     def forward(self, x: Array, out: Array) -> None:
         self._forward(x, out)
@@ -73,7 +73,7 @@ class Segments(Direct):
     def __init__(self, weights: Array, geometry: Geometry, device: Cpu) -> None:
         super().__init__(weights, geometry, device)
         transformed, sums = np.add(self._forward.work, self._backward.work) / 2
-        self.cost = transformed * SEGMENT_COST * device.width + sums * COMPLEX_COST
+        self.cost = transformed * SEGMENT_COST * device.lead + sums * COMPLEX_COST
         self.cost += 30 * CALL_COST  # it makes about that many calls
 
     def _correlation(self, weights: Array, axes: tuple, edge: str) -> Any:
@@ -153,7 +153,7 @@ class Fourier:
         self.before = tuple(before for before, _ in self.widths)
         self.extended = tuple(n + sum(w) for n, w in zip(geometry.inputs, self.widths, strict=True))
         size = prod(torus)
-        rate = FFT_COST * device.width * (1 if size < CACHED else 1.3)
+        rate = FFT_COST * device.lead * (1 if size < CACHED else 1.3)
         rate *= 2 if size == max(torus) else 1  # a single row is not vectorised
         self.cost = size * rate * log2(2 * size) + 8 * len(torus) * CALL_COST
 
