@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
+from functools import lru_cache
 from math import inf, log, pi, prod
 from typing import Any, Protocol
 
@@ -16,6 +17,8 @@ from ..solvers.preconditioners.pyramid import Pyramid
 from ..solvers.symbols import Symbol, probed
 from .factors import log_gram_determinant
 from .fitting import Curvature
+
+_laplacian = lru_cache(maxsize=16)(Laplacian)
 
 
 @dataclass(frozen=True)
@@ -35,7 +38,7 @@ class Grid:
         return prod(self.shape)
 
     def laplacian(self) -> Laplacian:
-        return Laplacian(self.shape, self.boundary, self.dtype, self.device.workers)
+        return _laplacian(self.shape, self.boundary, self.dtype, self.device.workers)
 
     def array(self, values: Any) -> Array:
         return self.device.xp.asarray(values, self.dtype)

@@ -5,6 +5,7 @@ of least eigenvalue hold noise alone; those of greatest show how much signal may
 """
 
 from dataclasses import replace
+from functools import lru_cache
 
 import numpy as np
 import scipy.fft
@@ -115,7 +116,13 @@ def _patterns(psf: Array, shape: Shape) -> tuple[Array, Array]:
     folded = folded.reshape(
         [n for p, t in zip(folded.shape, torus, strict=True) for n in (p // t, t)]
     )
-    transfer = scipy.fft.fftn(folded.sum(axis=tuple(range(0, folded.ndim, 2))) / psf.sum())
+    folded = folded.sum(axis=tuple(range(0, folded.ndim, 2))) / psf.sum()
+    return _patterns_of(folded.tobytes(), torus, shape)
+
+
+@lru_cache(maxsize=4)  # the frames of a batch share them
+def _patterns_of(folded: bytes, torus: Shape, shape: Shape) -> tuple[Array, Array]:
+    transfer = scipy.fft.fftn(np.frombuffer(folded).reshape(torus))
     grids = np.meshgrid(*map(scipy.fft.fftfreq, torus), indexing="ij", sparse=True)
     frequency = np.maximum(max(torus) * np.sqrt(sum(f * f for f in grids)), 1)
     # A scene between a photograph and a star field, and a smooth trend whatever the blur.
