@@ -45,7 +45,7 @@ def test_only_what_is_needed_is_imported(code, arguments, unwanted, tmp_path):
 
 
 LAYERS = (
-    "_kernels operators solvers psf noise priors sources io plots model posterior "
+    "_kernels operators solvers psf noise priors defects sources io plots model posterior "
     "deconvolution batches api examples cli"
 )
 

@@ -52,7 +52,7 @@ class EndToEnd(Part):
 
 def _solve(frames: Frames, numbers: Array, gap: int) -> Solved:
     stack, period = frames.stack(numbers), frames.size + gap
-    values, valid, _ = screened(stack)
+    values, valid, _ = screened(stack, frames.optics.psf.weights)
     stack = replace(stack, data=values, mask=~np.broadcast_to(valid, values.shape))
     if stack.has_positions:
         starts = period * np.arange(len(numbers))[:, None, None]

@@ -8,7 +8,7 @@ import numpy as np
 
 from .._errors import DataError
 from .._typing import Array
-from ..deconvolution.defaults import Optics, setting_of
+from ..deconvolution.defaults import Optics, sound_setting
 from ..deconvolution.request import with_parameters
 from ..model.model import Model
 from ..model.setting import Setting
@@ -93,7 +93,7 @@ def _settings(frames: Frames, numbers: Array) -> tuple[dict[int, Setting], DataE
     for number in numbers.tolist():
         frame = frames.frame(number)
         try:
-            settings[number] = setting_of(frame, frames.optics or Optics.of(frame))
+            settings[number] = sound_setting(frame, frames.optics or Optics.of(frame))[0]
         except DataError as error:
             refusal = error
     return settings, refusal

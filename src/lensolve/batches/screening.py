@@ -4,7 +4,8 @@ import numpy as np
 
 from .._typing import Array
 from ..deconvolution.request import Request
-from ..model.readings import dead_ends, find_saturation
+from ..defects import filled_regions, may_hold_fill
+from ..model.readings import find_saturation
 
 _CHUNK = 2**18  # samples, which stay in the cache from one pass to the next
 
@@ -25,7 +26,7 @@ def readings_of(stack: Request) -> tuple[Array, Array]:
     return values, ~bad
 
 
-def screened(stack: Request) -> tuple[Array, Array, Array]:
+def screened(stack: Request, psf: Array) -> tuple[Array, Array, Array]:
     """The readings, where they are valid, and which frames are plain.
 
     A plain frame is finite, unsaturated and not wholly masked. Invalid readings are zero, and
@@ -41,11 +42,11 @@ def screened(stack: Request) -> tuple[Array, Array, Array]:
     if values.min() == -np.inf:
         plain &= np.isfinite(values.min(axes))
 
-    if len(axes) == 1 and len(suspects := _may_end_dead(values, plain)):
-        valid = np.array(np.broadcast_to(valid, values.shape))
-        for record, live in ((values[i], valid[i]) for i in suspects):
-            start, end = dead_ends(record, live)
-            live[:start] = live[len(live) - end :] = False
+    if len(suspects := np.flatnonzero(plain & may_hold_fill(values))):
+        valid, none = np.array(np.broadcast_to(valid, values.shape)), np.zeros_like(values[0], bool)
+        for i in suspects:
+            valid[i] &= ~filled_regions(values[i], valid[i], none, psf)
+        values = values * valid
     if stack.saturation is not None:
         level = np.asarray(stack.saturation, values.dtype)
         return values, valid, plain & (values < level).all(axes)
@@ -53,15 +54,3 @@ def screened(stack: Request) -> tuple[Array, Array, Array]:
     for i in np.flatnonzero(plain & (ties >= 3)):
         plain[i] = find_saturation(values[i][valid[i]] if valid.ndim else values[i].ravel()) is None
     return values, valid, plain
-
-
-def _may_end_dead(records: Array, plain: Array) -> Array:
-    """The records with a run of zeros at an end, next to readings that are rarely zero."""
-    size, suspect = records.shape[1], np.zeros(len(records), bool)
-    for turned in (records, records[:, ::-1]):
-        runs = np.flatnonzero(plain & (turned[:, 0] == 0))
-        live = turned[runs] != 0
-        run = live.argmax(axis=1)
-        edge = np.take_along_axis(live, np.minimum(run[:, None] + np.arange(32), size - 1), axis=1)
-        suspect[runs] |= (run >= 4) & (edge.mean(axis=1) > 0.5)
-    return np.flatnonzero(suspect)

@@ -62,7 +62,7 @@ class SmoothnessSolver:
     def solve(self, numbers: Array) -> tuple[Array, Array]:
         """The scenes on their whole grid, and the steps that each took: 0 if it was skipped."""
         stack = self.frames.stack(numbers)
-        values, valid, plain = screened(stack)
+        values, valid, plain = screened(stack, self.blur.weights)
         if maps := [v for k, v in stack.arrays().items() if k in ("background", "exposure")]:
             plain &= np.isfinite(sum(maps)).all(stack.axes)
         plain &= self._allowed(stack, values)

@@ -70,7 +70,7 @@ class SmoothnessStack(Assembled):
 
     @cached_property
     def _readings(self) -> tuple[Array, Array]:
-        values, valid, _ = screened(self.request)
+        values, valid, _ = screened(self.request, self.solver.blur.weights)
         return values, np.broadcast_to(valid, values.shape)
 
     @cached_property

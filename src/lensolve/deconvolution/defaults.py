@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from .._kernels import device_of
+from ..defects import Predictors
 from ..model.lens import Lens
 from ..model.readings import PreparedData, prepare_data
 from ..model.setting import Setting
@@ -19,8 +20,10 @@ from ..psf.checks import PreparedPsf, prepare_psf
 from .bounds import goes_negative, is_automatic
 from .margin import open_margin
 from .orientation import seems_turned
-from .outliers import without_outliers
+from .rejection import with_smeared_saturation, without_fill, without_spikes
 from .request import Request
+
+_LOOKS = 2  # for spikes, since those of the first may have widened the law
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,6 +32,7 @@ class Optics:
 
     psf: PreparedPsf
     blur: Convolution
+    predictors: Predictors
     lenses: dict[Any, Lens] = field(default_factory=dict)
 
     @classmethod
@@ -38,7 +42,7 @@ class Optics:
         shape, boundary = request.frame_shape, request.boundary
         margin = open_margin(psf.weights, psf.origin, shape, request.adaptive)
         blur = Convolution(weights, shape, boundary, psf.origin, request.workers, margin=margin)
-        return cls(psf, blur)
+        return cls(psf, blur, Predictors(psf.weights, shape))
 
 
 def solve_frame(request: Request, optics: Optics | None = None) -> SolvedFrame:
@@ -69,10 +73,7 @@ def describe_frame(request: Request) -> dict[str, Any]:
 
 def plan_frame(request: Request, optics: Optics) -> tuple[Setting, NoiseLaw]:
     """A first estimate of the noise, and the setting with the mask and bounds that follow."""
-    setting = setting_of(request, optics)
-    law = first_law(setting, request.noise)
-    if request.wanted_prior.adaptive:
-        setting = replace(setting, data=without_outliers(setting.data, optics.psf.weights, law))
+    setting, law = sound_setting(request, optics)
     values, valid = setting.data.values, setting.data.valid
     automatic = is_automatic(request.bounds)
     if automatic and goes_negative(law, values, valid, setting.background, values.ndim):
@@ -80,7 +81,25 @@ def plan_frame(request: Request, optics: Optics) -> tuple[Setting, NoiseLaw]:
     return setting, law
 
 
-def setting_of(request: Request, optics: Optics) -> Setting:
+def sound_setting(request: Request, optics: Optics) -> tuple[Setting, NoiseLaw]:
+    """The setting without the data's defects, and the law of the readings that are left."""
+    setting, psf = _setting(request, optics), optics.psf.weights
+    setting = replace(setting, data=without_fill(setting.data, psf))
+    law = first_law(setting, request.noise)
+    if not request.wanted_prior.adaptive:
+        return setting, law
+    for _ in range(_LOOKS):
+        data = without_spikes(setting.data, optics.predictors, law)
+        if request.saturation is None and data.saturation is None:
+            data = with_smeared_saturation(data, psf, law)
+        if data is setting.data:
+            break
+        setting = replace(setting, data=data)
+        law = first_law(setting, request.noise)
+    return setting, law
+
+
+def _setting(request: Request, optics: Optics) -> Setting:
     bounds = (0, None) if is_automatic(request.bounds) else request.bounds
     problem = Problem(
         optics.blur, request.noise, request.prior, bounds, sources=request.sources,

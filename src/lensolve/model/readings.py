@@ -1,16 +1,13 @@
 """From any array-like to readings that a solve can use, and what was found in them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from .._arrays import as_real
-from .._boxes import box_sums
 from .._errors import DataError
 from .._typing import Array
-
-_NEIGHBOURS = 16  # the samples next to a run of zeros that show what it should have read
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,31 +18,40 @@ class PreparedData:
     valid: Array
     #: The level from which readings mean "at least this", if any reading reaches it.
     saturation: Any
-    #: How many samples at the start and at the end of a 1-D record were left out as dead.
-    dead_ends: tuple[int, int]
-    #: How many were left out as hot or dead pixels.
-    outliers: int = 0
+    #: True where a reading was found to be a defect, and so is not valid; None if none was.
+    rejected: Array = None
 
     @property
     def dtype(self) -> np.dtype:
         return self.values.dtype
 
     @property
+    def saturated(self) -> Array:
+        if self.saturation is None:
+            return np.broadcast_to(False, self.valid.shape)
+        return self.valid & (self.values >= self.saturation)
+
+    @property
     def measured(self) -> Array:
         """True where a sample is neither masked nor saturated."""
-        return (
-            self.valid if self.saturation is None else self.valid & (self.values < self.saturation)
-        )
+        return self.valid if self.saturation is None else self.valid & ~self.saturated
+
+    def rejecting(self, defects: Array) -> "PreparedData":
+        """The same without these samples; itself if there are none."""
+        if not defects.any():
+            return self
+        rejected = defects if self.rejected is None else defects | self.rejected
+        valid = self.valid & ~defects
+        rest = PreparedData(self.values * valid, valid, self.saturation, rejected)
+        return rest if rest.saturated.any() else replace(rest, saturation=None)
 
     def record(self) -> dict[str, Any]:
-        level = np.inf if self.saturation is None else self.saturation
         return {
             "shape": list(self.values.shape),
             "masked": int(self.valid.size - np.count_nonzero(self.valid)),
-            "dead_ends": list(self.dead_ends),
-            "outliers": self.outliers,
-            "saturation": None if self.saturation is None else float(np.min(level)),
-            "saturated": int(np.count_nonzero(self.valid & (self.values >= level))),
+            "rejected": 0 if self.rejected is None else int(np.count_nonzero(self.rejected)),
+            "saturation": None if self.saturation is None else float(np.min(self.saturation)),
+            "saturated": int(np.count_nonzero(self.saturated)),
         }
 
 
@@ -54,7 +60,7 @@ def prepare_data(
 ) -> PreparedData:
     """Check and copy the data. `saturation` is detected when None, and ignored when infinite.
 
-    With `detect` off, neither saturation nor dead ends are looked for.
+    With `detect` off, saturation is not looked for.
     """
     readings = as_real(data, "data")
     values = np.array(np.ma.getdata(readings), dtype=result_dtype(readings.dtype), order="C")
@@ -71,13 +77,11 @@ def prepare_data(
             f"{infinite.sum()} samples are infinite; mask them or set them to NaN to leave them out"
         )
 
-    start, end = dead_ends(values, valid) if detect and values.ndim == 1 else (0, 0)
-    valid[:start] = valid[len(valid) - end :] = False
     if saturation is None:
         found = (
             find_saturation(values.ravel() if valid.all() else values[valid]) if detect else None
         )
-        return PreparedData(values, valid, found, (start, end))
+        return PreparedData(values, valid, found)
     # In the data's own precision, or a reading clipped to the level may round to just below it.
     with np.errstate(over="ignore"):
         level = as_real(saturation, "saturation", 0).astype(values.dtype)
@@ -88,7 +92,7 @@ def prepare_data(
             f"{values[valid].min():g}; pass inf to turn it off"
         )
     level = level.astype(float) if level.ndim else float(level)
-    return PreparedData(values, valid, level if saturated.any() else None, (start, end))
+    return PreparedData(values, valid, level if saturated.any() else None)
 
 
 def result_dtype(dtype: Any) -> np.dtype:
@@ -112,44 +116,10 @@ def find_saturation(readings: Array) -> float | None:
         return None
     # A noiseless plateau is approached ever more closely, whereas a clipped peak is cut across.
     depth = (float(top) - rest) / (float(top) - float(rest.min()))
-    if np.count_nonzero(depth < 1e-3) > 5 + np.count_nonzero(depth < 0.05) / 4:
+    near = max(1e-3, 2.5 * depth.min())  # rounding empties the first level
+    if np.count_nonzero(depth < near) > 5 + np.count_nonzero(depth < max(0.05, 12 * near)) / 4:
         return None
     return float(top)
-
-
-def dead_ends(record: Array, valid: Array) -> tuple[int, int]:
-    """The lengths of the runs of zeros at each end of a record that cannot be measurements.
-
-    Such a run stops abruptly at level, noisy readings that are themselves rarely zero.
-    """
-    live = np.flatnonzero(record)
-    if not live.size or (record[0] and record[-1]):
-        return 0, 0
-    runs = int(live[0]), int(record.size - 1 - live[-1])
-    inside = slice(live[0], live[-1] + 1)
-    size = np.abs(record[inside][valid[inside]], dtype=float)
-    if size.size < 4 * _NEIGHBOURS:
-        return 0, 0
-    size /= size.max()
-    edges = size[: 2 * _NEIGHBOURS], size[::-1][: 2 * _NEIGHBOURS]
-    abrupt = [_ends_abruptly(edge, run) for edge, run in zip(edges, runs, strict=True)]
-    # A jump to the record's full height may be the signal's own onset.
-    height = box_sums(size, [_NEIGHBOURS], "symmetric").max() / _NEIGHBOURS
-    start, end = (
-        run if found and edge.mean() < height / 2 else 0
-        for run, found, edge in zip(runs, abrupt, edges, strict=True)
-    )
-    return start, end
-
-
-def _ends_abruptly(edge: Array, run: int) -> bool:
-    near, far = edge.reshape(2, -1).mean(axis=1)
-    # A true edge is blurred, so its first readings fall short of the level by more than the noise.
-    ramp = near - edge[:2].mean() > 2.5 * edge[4:].std()
-    level = far / 2 < near < 2 * far and edge[:3].mean() > 0.3 * near and not ramp
-    noisy = np.count_nonzero(np.diff(np.sign(np.diff(edge)))) > edge.size / 4
-    chance_of_zero = (np.count_nonzero(edge == 0) + 1) / (edge.size + 1)
-    return bool(level and noisy and chance_of_zero < 0.25 and chance_of_zero**run < 1e-6)
 
 
 def _fitted(array: Array, values: Array, name: str) -> Array:

@@ -61,12 +61,8 @@ def _data(record: Record) -> str:
     parts = [_shape(data["shape"])]
     if data["masked"]:
         parts.append(f"{data['masked']} samples left out")
-    if any(data["dead_ends"]):
-        parts.append(
-            "of which {} at the start and {} at the end are dead".format(*data["dead_ends"])
-        )
-    if data.get("outliers"):
-        parts.append(f"of which {data['outliers']} are lone spikes that the PSF cannot give")
+    if data.get("rejected"):
+        parts.append(f"of which {data['rejected']} are defects that no scene could give")
     if data["saturated"]:
         parts.append(f"{data['saturated']} saturated at {data['saturation']:.6g}")
     return ", ".join(parts)

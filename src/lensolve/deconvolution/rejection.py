@@ -1,0 +1,47 @@
+"""Setting aside the readings that are defects, before anything is fitted."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from .._typing import Array
+from ..defects import Predictors, filled_regions, find_spikes, smeared_saturation
+from ..model.readings import PreparedData
+from ..noise import ClippedGaussian, Gaussian, NoiseLaw, Poisson, PoissonGaussian
+
+
+def without_fill(data: PreparedData, psf: Array) -> PreparedData:
+    """This needs no noise law, which a fill value would mislead."""
+    return data.rejecting(filled_regions(data.values, data.valid, data.saturated, psf))
+
+
+def without_spikes(data: PreparedData, predictors: Predictors, law: NoiseLaw) -> PreparedData:
+    """The same data if they have none, or if the law allows for outliers itself."""
+    if not _is_light_tailed(law):
+        return data
+    found = find_spikes(
+        data.values, data.valid, data.saturated, predictors, lambda level: _deviation(law, level)
+    )
+    return data.rejecting(found)
+
+
+def with_smeared_saturation(data: PreparedData, psf: Array, law: NoiseLaw) -> PreparedData:
+    """Each such reading means "at least this"."""
+    if not _is_light_tailed(law):
+        return data
+    noise = float(np.min(_deviation(law, data.values.max(keepdims=True))))
+    found = smeared_saturation(data.values, data.valid, psf, noise)
+    return replace(data, saturation=np.where(found, data.values, np.inf)) if found.any() else data
+
+
+def _is_light_tailed(law: NoiseLaw) -> bool:
+    named = isinstance(law, Gaussian | ClippedGaussian | Poisson | PoissonGaussian)
+    return named and not law.correlated
+
+
+def _deviation(law: NoiseLaw, readings: Array) -> Array:
+    if isinstance(law, Gaussian | ClippedGaussian):
+        return law.sigma
+    photon = law.photon()
+    counts = ((readings - law.offset) / photon).clip(1)
+    return photon * np.sqrt(counts + getattr(law, "read_noise", 0) ** 2)

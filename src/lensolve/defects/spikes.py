@@ -1,0 +1,121 @@
+"""Hot and dead pixels, cosmic rays and bad columns: detail that is sharper than the PSF allows.
+
+Left in, one such sample reads as detail that the blur almost stopped, and turns a frame to speckle.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from .._typing import Array
+from ..noise import MEDIAN_SQUARE
+from ..operators import Convolution
+from ..solvers.preconditioners.pyramid import Pyramid
+from .prediction import Predictors
+
+#: The noise's deviation at each sample of an array in the data's shape, given the true readings.
+Deviation = Callable[[Array], Array]
+
+_SUSPECT, _DEFECT = 4.0, 5.5  # deviations
+_FILL_ERROR = 0.3  # of a sample that was filled in, as a share of its window's range
+_CUT_OFF = 0.4  # the sharpness of a saturated peak, which has lost the range that would excuse it
+_ROUNDS = 6  # each finds what the brighter defects of the last one hid
+_MOST = 0.2  # of the samples; more than that are a sign of the wrong PSF instead
+_CHUNK = 2**15  # windows
+
+
+def find_spikes(
+    values: Array, valid: Array, saturated: Array, predictors: Predictors, deviation: Deviation
+) -> Array:
+    """True at samples that depart from their neighbours by more than noise and scene can explain.
+
+    A defect defies some predictor, and stands out of its window's median in the same direction.
+    The second spares the neighbours whose prediction it has spoilt, and the sides of an edge.
+    """
+    if max(values.shape) < 5:
+        return np.zeros(values.shape, bool)
+    search = _Search(values, valid, saturated, predictors, deviation)
+    for _ in range(_ROUNDS):
+        if not (search.drop_samples() or search.drop_lines()):
+            break
+    found = valid & ~search.sound
+    return found if np.count_nonzero(found) <= _MOST * np.count_nonzero(valid) else found & False
+
+
+class _Search:
+    """The `values`, filled in where they are not `sound`."""
+
+    def __init__(
+        self, values: Array, valid: Array, saturated: Array, predictors: Predictors,
+        deviation: Deviation,
+    ) -> None:  # fmt: skip
+        self.predictors, self.saturated, self.deviation = predictors, saturated, deviation
+        self.sound, self.given = valid.copy(), values
+        self._screen = Convolution(predictors.first.astype(values.dtype), values.shape, "reflect")
+        self._fill()
+
+    def drop_samples(self) -> bool:
+        """Those that are defects by themselves. Says whether there were any."""
+        self.errors = self._screen.apply(self.values)
+        # For counts, the likelihood ratio is near the score with a third of the excess's own noise.
+        self.noise = np.broadcast_to(
+            self.deviation(self.values - self.errors * (2 / 3)), self.values.shape
+        )
+        with np.errstate(over="ignore"):
+            scores = abs(self.errors) / self.noise
+        stride = scores.size // 4096 * 2 + 1
+        some = scores.ravel()[::stride][self.sound.ravel()[::stride]]
+        # Whatever is common is noise, however the law has it.
+        clutter = max(float(np.median(some)) / MEDIAN_SQUARE**0.5 if some.size else 1, 1)
+        suspects = np.flatnonzero((scores > _SUSPECT * clutter) & self.sound)
+        if not suspects.size:
+            return False
+        widths = self.predictors.reach[:, None]
+        padded = np.pad(self.values, widths, "reflect"), np.pad(self.sound, widths)
+        count = np.count_nonzero(self.sound)
+        for chunk in np.array_split(suspects, suspects.size // _CHUNK + 1):
+            places = np.array(np.unravel_index(chunk, scores.shape))
+            rows, known = (self.predictors.rows(array, places) for array in padded)
+            noise, least = clutter * self.noise[*places], _CUT_OFF * self.saturated[*places]
+            self.sound[*places] = ~self._are_defects(rows.astype(float), known, noise, least)
+        return np.count_nonzero(self.sound) < count and self._fill()
+
+    def drop_lines(self) -> bool:
+        """Whole rows or columns that show as defects in the mean along them, which is blurred too."""
+        shape, count = self.values.shape, np.count_nonzero(self.sound)
+        for axis in range(len(shape) if len(shape) > 1 else 0):
+            if shape[axis] < 16:
+                continue
+            # Most samples of such a line err in one direction.
+            signs = np.count_nonzero(self.errors > 0, axis) / shape[axis] - 0.5
+            stripes = abs(signs - np.median(signs)) > 0.25
+            if not stripes.any():
+                continue
+            means = self.values.mean(axis)
+            noise = np.sqrt(np.mean(self.noise.astype(float) ** 2, axis) / shape[axis])
+            found = find_spikes(
+                means, self.sound.mean(axis) > 0.5, self.saturated.any(axis),
+                Predictors(self.predictors.psf.sum(axis), means.shape),
+                lambda _, noise=noise: noise,  # type: ignore[misc]
+            )  # fmt: skip
+            self.sound &= ~np.expand_dims(found & stripes, axis)
+        return np.count_nonzero(self.sound) < count and self._fill()
+
+    def _are_defects(self, rows: Array, known: Array, noise: Array, least: Array) -> Array:
+        filters, centre = self.predictors.filters, rows.shape[1] // 2
+        ordered = np.sort(rows, axis=1)
+        height = rows[:, centre] - ordered[:, centre]
+        errors = rows @ filters * np.sign(height)[:, None]
+        sharpness = np.maximum(self.predictors.sharpness, least[:, None])
+        sharpness += _FILL_ERROR * (~known @ abs(filters))
+        excuse = sharpness * (ordered[:, -1:] - ordered[:, :1])
+        excuse += _DEFECT * noise[:, None] * np.linalg.norm(filters, axis=0)
+        return ((errors > excuse) & (errors < 2 * abs(height)[:, None])).any(axis=1)
+
+    def _fill(self) -> bool:
+        self.values = self.given
+        if not self.sound.all() and self.sound.any():
+            pyramid = Pyramid(self.sound.shape, self.given.dtype, self._screen.device, wraps=False)
+            weights = self.sound.astype(self.given.dtype)
+            self.values = pyramid.fill(self.given * weights, weights)
+        return bool(self.sound.any())
