@@ -17,6 +17,7 @@ from .batches.tiles.tiled import solve_in_tiles
 from .batches.tiles.tiling import Tiling
 from .deconvolution.defaults import solve_frame
 from .deconvolution.request import Request
+from .io.nddata import NDDataLike
 from .noise import NoiseLaw
 from .posterior import Result
 from .priors import Prior
@@ -24,7 +25,7 @@ from .solvers import ConvergenceWarning
 
 
 def deconvolve(
-    data: ArrayLike,
+    data: ArrayLike | NDDataLike,
     psf: ArrayLike,
     *,
     noise: NoiseLaw | Sequence[NoiseLaw] | NDArray[np.object_] | None = None,
@@ -54,7 +55,9 @@ def deconvolve(
     Parameters
     ----------
     data, psf
-        Arrays with one to three blurred axes.
+        Arrays with one to three blurred axes. An Astropy `NDData` or `CCDData` brings its mask.
+        Unless `noise` is given, its uncertainty gives Gaussian noise, and samples where that is
+        not positive and finite are left out.
     noise, prior
         From `lensolve.noise` and `lensolve.priors`; a parameter that is None is estimated. By
         default the law is inferred from the values, and the prior is `Hierarchical`.
@@ -73,7 +76,8 @@ def deconvolve(
     background, exposure
         Numbers or arrays.
     mask
-        True where a sample is bad. NaNs and the mask of a masked array count too.
+        True where a sample is bad. NaNs and the mask of a masked array count too. The data
+        and the noise law's maps may hold anything at such samples.
     saturation
         Readings at or above it mean "at least this". By default it is detected; inf turns it off.
     axes
@@ -134,7 +138,7 @@ def _solve_in_memory(request: Request) -> Result:
     return result
 
 
-def inspect(data: ArrayLike, psf: ArrayLike, **keywords: Any) -> Inspection:
+def inspect(data: ArrayLike | NDDataLike, psf: ArrayLike, **keywords: Any) -> Inspection:
     """What `deconvolve` would assume, given the same arguments.
 
     Of a batch it tells of the first eight frames that can be solved; of a huge frame, of a patch.

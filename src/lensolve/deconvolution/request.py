@@ -12,6 +12,7 @@ from numpy.lib.array_utils import normalize_axis_tuple
 from .._arrays import as_real
 from .._extras import require
 from .._typing import Array, Shape
+from ..io.nddata import joined, unpack
 from ..model.readings import result_dtype
 from ..model.setting import checked_sources
 from ..noise import NoiseLaw
@@ -50,19 +51,27 @@ class Request:
     rng: Any
     #: How the noise and the prior came to be known, where it was not from the user.
     chosen: dict[str, str] = field(default_factory=dict)
+    #: What `chosen` says of the noise, unless it says otherwise: that the data brought it.
+    noise_origin: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.noise_origin:
+            object.__setattr__(self, "chosen", {"noise": self.noise_origin} | self.chosen)
 
     def checked(self) -> "Request":
-        """With sorted axes, and every array on all the data's axes. No sample is looked at.
+        """With sorted axes, and every array on all the data's axes. No lazy sample is read.
 
         The PSF and the other small arguments are copied; `snapshot` copies the rest.
         """
         check_options(self.sharpness, self.rtol)
-        data = self.data if is_lazy(self.data) else as_real(self.data, "data")
+        data, flags, noise, origin = unpack(self.data, self.noise)
+        data = data if is_lazy(data) else as_real(data, "data")
         as_real(np.empty([min(n, 1) for n in data.shape], data.dtype), "data")
         if self.axes is None:
             check_all_axes_blurred(self.psf, data.shape)
         axes = range(data.ndim) if self.axes is None else self.axes
-        request = replace(self, data=data, axes=_checked_axes(axes, data.shape))
+        axes = _checked_axes(axes, data.shape)
+        request = replace(self, data=data, noise=noise, noise_origin=origin, axes=axes)
         if self.pool not in (None, True, False):
             raise ValueError(f"pool must be True, False or None, not {self.pool!r}")
         noise, prior = (request._each_frame(name) for name in ("noise", "prior"))
@@ -75,7 +84,11 @@ class Request:
         )  # fmt: skip
         arrays = request.arrays()
         spread = {name: request._spread(name, array) for name, array in arrays.items()}
-        return request.with_arrays({k: v for k, v in spread.items() if v is not arrays[k]})
+        request = request.with_arrays({k: v for k, v in spread.items() if v is not arrays[k]})
+        if flags is not None:
+            flags = request._spread("mask", flags if is_lazy(flags) else np.atleast_1d(flags))
+            request = replace(request, mask=joined(request.mask, flags))
+        return request._with_usable_maps()
 
     def snapshot(self) -> "Request":
         """With its own copy of the data and the maps, for a result that reads them later."""
@@ -140,18 +153,16 @@ class Request:
         """Whatever has a value for each sample: the data, and maps such as "noise.gain"."""
         values = {name: getattr(self, name) for name in ("data", *_PER_SAMPLE)}
         if isinstance(self.noise, NoiseLaw):
-            values |= {
-                f"noise.{name}": value
-                for name, value in vars(self.noise).items()
-                if isinstance(value, np.ndarray) and name != "covariance"
-            }
+            values |= {f"noise.{name}": value for name, value in self.noise.maps().items()}
         return {name: value for name, value in values.items() if np.ndim(value)}
 
     def with_arrays(self, arrays: dict[str, Array], **changes: Any) -> "Request":
         """The same with these in place of its `arrays`, and with other fields changed."""
         maps = {k.removeprefix("noise."): v for k, v in arrays.items() if k.startswith("noise.")}
         own = {name: value for name, value in arrays.items() if "." not in name}
-        return replace(self, **{"noise": with_parameters(self.noise, maps), **own, **changes})
+        request = replace(self, **{"noise": with_parameters(self.noise, maps), **own, **changes})
+        # The missing samples of lazy data show only now, as a part of them is read.
+        return request if isinstance(self.data, np.ndarray) else request._with_usable_maps()
 
     def cut(self, select: Callable[[Array], Array], **changes: Any) -> "Request":
         """The same for the samples that `select` takes from an array of the data's shape."""
@@ -164,6 +175,21 @@ class Request:
         if self.psf.ndim > len(self.axes):
             parts["psf"] = self.psf
         return {name: part[index] for name, part in parts.items()}
+
+    def _with_usable_maps(self) -> "Request":
+        """With the noise's maps checked where the data count, and made harmless elsewhere."""
+        laws = np.array(self.noise, object)
+        if not isinstance(self.data, np.ndarray) or not any(
+            law and law.maps() for law in laws.flat
+        ):
+            return self
+        used = used_samples(self.data, self.mask)
+        if not laws.ndim:
+            return replace(self, noise=self.noise.over(used, self.axes))
+        used = used.transpose(self.batch_axes + self.axes)
+        for frame, law in np.ndenumerate(laws):
+            laws[frame] = law and law.over(used[frame])
+        return replace(self, noise=laws)
 
     def _each_frame(self, name: str) -> Any:
         given = getattr(self, name)
@@ -212,6 +238,12 @@ class Request:
 
 def is_lazy(array: Any) -> bool:
     return type(array).__module__.partition(".")[0] in ("dask", "zarr")
+
+
+def used_samples(data: Array, mask: Array) -> Array:
+    """True where a sample is neither NaN nor masked."""
+    bad = np.isnan(np.ma.getdata(data)) | np.ma.getmask(data)
+    return ~joined(bad, mask)
 
 
 def with_parameters(law: Any, parameters: dict[str, Any]) -> Any:

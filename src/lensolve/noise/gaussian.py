@@ -21,7 +21,8 @@ class Gaussian(NoiseLaw):
     """``reading = mean + error``, with normal errors.
 
     Give their deviation `sigma` (a number, a map, or None to estimate it), or else their
-    `covariance` over the flattened data (dense, sparse or an operator).
+    `covariance` over the flattened data (dense, sparse or an operator). A map may hold anything
+    at samples that are masked.
     """
 
     sigma: Any = None

@@ -55,7 +55,8 @@ class NoiseLaw(ABC):
     def misfit(self, data: Array, mean: Array) -> tuple[float, Array]:
         """The negative log-likelihood, up to a constant of the data, and its gradient."""
         data, mean = self._aligned(data, mean)
-        form = self.kernel_form(data, 1.0)
+        law = self.over(~np.isnan(data)) if self.maps() else self
+        form = law.kernel_form(data, 1.0)
         gradient = device_of(mean).xp.empty(mean.shape, mean.dtype)
         if form is not None:
             value = device_of(mean).misfit(*form.cast(mean.shape, mean.dtype), mean, gradient)
@@ -102,7 +103,7 @@ class NoiseLaw(ABC):
         data, mean = np.asarray(data, np.float64), np.asarray(mean, np.float64)
         self.require(data.shape, known=False)
         valid = np.isfinite(data) if valid is None else np.asarray(valid)
-        return self.refitted(data, mean.reshape(data.shape), valid, leverage)
+        return self.over(valid).refitted(data, mean.reshape(data.shape), valid, leverage)
 
     def describe(self) -> dict[str, Any]:
         """The law's name and parameters, fit for JSON. A map is given by its shape and range."""
@@ -212,9 +213,38 @@ class NoiseLaw(ABC):
     def at(self, where: Array) -> Self:
         """The law of the samples that a boolean array selects."""
         law = copy.copy(self)
-        for name, value in vars(self).items():
-            if isinstance(value, np.ndarray) and value.ndim and _fits(value, where.shape):
+        for name, value in self.maps().items():
+            if _fits(value, where.shape):
                 vars(law)[name] = np.broadcast_to(value, where.shape)[where]
+        return law
+
+    def maps(self) -> dict[str, Array]:
+        """The parameters that have a value for each sample, by name."""
+        return {
+            name: value
+            for name, value in vars(self).items()
+            if isinstance(value, np.ndarray) and value.ndim and name != "covariance"
+        }
+
+    def over(self, used: Array, axes: tuple[int, ...] | None = None) -> Self:
+        """The law for data of which only the `used` samples count. Its maps must be valid there.
+
+        Elsewhere they may hold anything, so each is given its mean there, taken along `axes`.
+        Whole arrays can then be worked on without a thought for the mask.
+        """
+        maps = {k: v for k, v in self.maps().items() if v.dtype == float and _fits(v, used.shape)}
+        for name, value in maps.items():
+            if np.isnan(value.min()) and (wrong := np.isnan(value) & used).any():
+                first = ", ".join(map(str, np.unravel_index(wrong.argmax(), wrong.shape)))
+                raise DataError(
+                    f"{type(self).__name__}'s {name} must be {_wanted(name != 'offset')} wherever "
+                    f"the data are used, but is not at {wrong.sum()} sample(s), the first at index "
+                    f"{first}; correct the map, or mask those samples"
+                )
+        if not maps or used.all():
+            return self
+        law = copy.copy(self)
+        vars(law).update({name: _levelled(value, used, axes) for name, value in maps.items()})
         return law
 
     def require(self, shape: tuple[int, ...], known: bool = True) -> None:
@@ -232,16 +262,21 @@ class NoiseLaw(ABC):
                 )
 
     def _settle(self, name: str, positive: bool = True) -> None:
-        """Check a parameter, and keep it as a float or as a private float64 array."""
+        """Check a parameter, and keep it as a float or as a private float64 array.
+
+        A map keeps its invalid values as NaN, which `over` refuses unless the sample is masked.
+        """
         if (given := getattr(self, name)) is None:
             return
         value = np.array(given, dtype=np.float64)
-        if not np.all(np.isfinite(value) & ((value > 0) | (not positive))):
-            wanted = "positive and finite" if positive else "finite"
+        valid = np.isfinite(value) & ((value > 0) | (not positive)) & ~np.ma.getmask(given)
+        if not valid.any():
+            found = "no value in its map is" if value.ndim else f"it is {value:g}"
             raise ValueError(
-                f"{type(self).__name__}'s {name} must be {wanted}, or None to estimate it; "
-                f"its smallest value is {value.min():g} and its largest {value.max():g}"
+                f"{type(self).__name__}'s {name} must be {_wanted(positive)}, or None to "
+                f"estimate it, but {found}"
             )
+        value[~valid] = np.nan
         object.__setattr__(self, name, value if value.ndim else float(value))
 
     def _derivative(self, function: Any, data: Array, mean: Array) -> Array:
@@ -272,7 +307,7 @@ class NoiseLaw(ABC):
         """The law, data and mean of the samples that are present, and where those are."""
         data, mean = self._aligned(data, mean)
         present = ~np.isnan(data)
-        law, data = self.at(present), data[present].astype(np.float64)
+        law, data = self.over(present).at(present), data[present].astype(np.float64)
         if np.isinf(data).any():
             raise DataError("the data hold infinite values; mask them or set them to NaN")
         law.check(data)
@@ -281,6 +316,7 @@ class NoiseLaw(ABC):
     def _drawing(self, mean: Array, rng: Any) -> tuple[Array, np.random.Generator]:
         mean = np.asarray(mean, dtype=np.float64)
         self.require(mean.shape)
+        self.over(np.broadcast_to(True, mean.shape))  # every sample is drawn
         if self.positive and not np.all(mean >= 0):
             raise ValueError(f"{type(self).__name__} needs means >= 0, not {mean.min():g}")
         return mean, np.random.default_rng(rng)
@@ -292,9 +328,26 @@ def _fits(value: Array, shape: tuple[int, ...]) -> bool:
     return len(sizes) <= len(shape) and all(size in (1, full) for size, full in trailing)
 
 
+def _wanted(positive: bool) -> str:
+    return "positive and finite" if positive else "finite"
+
+
+def _levelled(value: Array, used: Array, axes: tuple[int, ...] | None) -> Array:
+    """A map with its mean over the `used` samples at all others; 1 in a frame that has none."""
+    value = np.broadcast_to(value, used.shape)
+    count = used.sum(axes, keepdims=True)
+    # Summed above the least value, so that a uniform map stays exactly uniform.
+    least = np.where(count, value.min(axes, keepdims=True, where=used, initial=np.inf), 1)
+    levelled = np.where(used, value, least)
+    mean = least + (levelled - least).sum(axes, keepdims=True) / np.maximum(count, 1)
+    np.copyto(levelled, mean, where=~used)
+    return levelled
+
+
 def _summary(value: Any) -> Any:
     if value is None or isinstance(value, bool | int | float | str):
         return value
     if hasattr(value, "shape") and hasattr(value, "min"):
-        return {"shape": list(value.shape), "min": float(value.min()), "max": float(value.max())}
+        known = value[~np.isnan(value)] if np.isnan(value.min()) else value
+        return {"shape": list(value.shape), "min": float(known.min()), "max": float(known.max())}
     return str(value)

@@ -57,7 +57,7 @@ class Likelihood:
         workers: int | None,
     ) -> None:
         self.device = device_of(data, workers)
-        self.law, self.unit, self.dtype = law, float(unit), np.dtype(dtype)
+        self.unit, self.dtype = float(unit), np.dtype(dtype)
         xp, data = self.device.xp, self.device.to_host(data)
         law.require(data.shape)
         self._valid = (
@@ -67,6 +67,7 @@ class Likelihood:
             raise DataError("every sample is masked, so there is nothing to fit")
         self._data, self._everywhere = data, bool(self._valid.all())
         self.valid = xp.asarray(self._valid)
+        self.law = law = law.over(self._valid)
 
         level = np.broadcast_to(np.inf if saturation is None else saturation, data.shape)
         self._censored = self._valid & (data >= level)

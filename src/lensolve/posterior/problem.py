@@ -1,5 +1,6 @@
 """A forward map, a noise law and a prior, ready to be given data."""
 
+from functools import partial
 from math import prod
 from typing import Any
 
@@ -7,6 +8,7 @@ import numpy as np
 
 from .._kernels import device_of
 from .._typing import Shape
+from ..io.nddata import unpack
 from ..model.forward import Nonlinear
 from ..model.lens import Lens
 from ..model.readings import PreparedData, prepare_data
@@ -17,6 +19,7 @@ from ..operators.boundaries import checked_boundary
 from ..operators.recognition import as_convolution
 from ..priors import Grid, Prior
 from .result import Result
+from .solved_frame import SolvedFrame
 from .solving import solve
 
 
@@ -29,7 +32,8 @@ class Problem:
         An array, a sparse matrix, a SciPy, PyLops or lensolve operator, or a `Nonlinear` map
         (also as the pair of its function and Jacobian).
     noise
-        A law from `lensolve.noise`, or None to infer one from the data.
+        A law from `lensolve.noise`, or None to take one from the uncertainty of an `NDData`, or
+        else to infer one from the data.
     prior
         One from `lensolve.priors`, or None for maximum likelihood.
     bounds
@@ -88,8 +92,16 @@ class Problem:
         `x0` is where the search starts, which matters only if the problem is not convex. For a
         `Nonlinear` map it defaults to the prior's mean, or else to ones.
         """
-        setting = self.setting(prepare_data(data, mask, saturation, detect=False), x0)
-        return solve(setting, self.noise, self.prior, sharpness, rtol, rng, progress)
+        data, flags, noise, origin = unpack(data, self.noise)
+        if flags is not None:
+            data = np.ma.masked_array(data, np.broadcast_to(flags, data.shape))
+        readings = prepare_data(data, mask, saturation, detect=False)
+        setting, noise = self.setting(readings, x0), noise and noise.over(readings.valid)
+        result = solve(setting, noise, self.prior, sharpness, rtol, rng, progress)
+        if origin:
+            assert isinstance(result.solved, SolvedFrame)
+            result.solved.annotate = partial(_with_noise_origin, origin)
+        return result
 
     def setting(self, data: PreparedData, x0: Any = None) -> Setting:
         """This problem, checked against the data."""
@@ -140,6 +152,10 @@ class Problem:
         if asked and prod(asked) != columns:
             raise ValueError(f"shape {asked} does not hold the {columns} unknowns")
         return asked or (given if source.domain_shape == (rows,) else source.domain_shape)
+
+
+def _with_noise_origin(origin: str, record: dict[str, Any]) -> dict[str, Any]:
+    return record | {"chosen": record["chosen"] | {"noise": origin}}
 
 
 def check_parts(noise: Any, prior: Any) -> None:
