@@ -118,3 +118,8 @@ def test_a_problem_takes_one_too():
 def test_a_useless_uncertainty_is_refused(uncertainty, message):
     with pytest.raises((TypeError, ValueError), match=message):
         solve(NDData(DATA, uncertainty))
+
+
+def test_a_list_does_not_lose_its_masks_in_silence():
+    with pytest.raises(TypeError, match="stack"):
+        solve([CCDData(DATA, mask=BAD, unit="adu")] * 2, axes=(1, 2))

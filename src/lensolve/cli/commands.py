@@ -9,8 +9,9 @@ import click
 from .. import __version__
 from .options import problem_options
 
-_VALUES = """A VALUE is a number or a file with a value for each sample; the noise parameters also
-take auto, to be estimated. FILE[PART] picks an HDU, a TIFF series or columns from any file."""
+_VALUES = """A VALUE is a number or a file with a value for each sample; --sigma, --gain,
+--read-noise and --offset also take auto, to be estimated. FILE[PART] picks an HDU, a TIFF series
+or columns from any file."""
 
 _json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, for scripts.")
 _overwrite_option = click.option("--overwrite", is_flag=True, help="Replace existing outputs.")

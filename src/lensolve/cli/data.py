@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from .. import io
-from ..io.dataset import BAD_PIXELS
+from ..io.dataset import BAD_PIXELS, MASK_ONLY
 from ..io.formats import format_name
 from .inputs import split_part
-from .options import NOISE_PARAMETERS
+from .options import NOISE_OPTIONS
 
 
 def read_data(spec: str, settings: dict[str, Any]) -> io.Dataset:
@@ -21,20 +21,20 @@ def read_data(spec: str, settings: dict[str, Any]) -> io.Dataset:
             part = settings[option]
     data = io.read(path, part)
     if settings["ignore_planes"] and data.planes:
-        return replace(data, sigma=None, mask=None, planes={})
+        return replace(data, sigma=None, mask=None, weights=None, planes={})
     _check_mask(data)
-    if data.sigma is not None and _sets_noise(settings):
+    if _sets_noise(settings):
         planes = {
-            name: meaning if meaning.startswith(BAD_PIXELS) else "a mask only"
+            name: meaning if meaning.startswith(BAD_PIXELS) else MASK_ONLY
             for name, meaning in data.planes.items()
         }
-        return replace(data, sigma=None, planes=planes)
+        return replace(data, sigma=None, weights=None, planes=planes)
     return data
 
 
 def _sets_noise(settings: dict[str, Any]) -> bool:
     """Whether options take the place of the errors that a file gives."""
-    has_parameters = any(settings[name] is not None for name in NOISE_PARAMETERS)
+    has_parameters = any(settings[name] is not None for name in NOISE_OPTIONS)
     return has_parameters or settings["noise"] not in (None, "gaussian")
 
 
@@ -45,6 +45,8 @@ def _check_mask(data: io.Dataset) -> None:
     has_data = np.nan_to_num(data.values) != 0  # a mosaic may well be mostly empty
     if data.sigma is not None:
         has_data &= ~np.isnan(data.sigma)
+    if data.weights is not None:
+        has_data &= data.weights[1] > 0
     if has_data.any() and (share := data.mask[has_data].mean()) > 0.5:
         raise ValueError(
             f"{data.path}: its extensions ({', '.join(data.planes)}) flag {share:.0%} of the "

@@ -8,10 +8,10 @@ from typing import Any
 
 from ..io.formats import input_files
 from ..io.paths import is_store
-from .options import NOISE_PARAMETERS
+from .options import NOISE_OPTIONS
 
 #: Options that may name a file.
-FILE_OPTIONS = ("psf", "mask", "background", "exposure", "sources", "regions", *NOISE_PARAMETERS)
+FILE_OPTIONS = ("psf", "mask", "background", "exposure", "sources", "regions", *NOISE_OPTIONS)
 
 
 def split_part(spec: str) -> tuple[Path, str | None]:

@@ -14,7 +14,8 @@ from ..io.formats import format_name
 from ..io.matching import match_labels
 from .data import read_data
 from .inputs import split_part
-from .options import NOISE_LAWS, NOISE_PARAMETERS, PRIORS, PSF_SHAPES
+from .noise import noise_law, with_errors
+from .options import NOISE_OPTIONS, PRIORS, PSF_SHAPES, flag
 
 #: Options that are keywords of `deconvolve` as they stand.
 _KEYWORDS = (
@@ -75,16 +76,21 @@ def load_job(spec: str, settings: dict[str, Any]) -> Job:
     for name in ("background", "exposure"):
         if settings[name] is not None:
             keywords[name] = _value(name, settings[name], data, axes)
-    if data.mask is not None:
-        keywords["mask"] = data.mask
     if settings["mask"] is not None:
-        keywords["mask"] = keywords.get("mask", False) | (_map(settings["mask"], data, axes) != 0)
+        data = data.without(_map(settings["mask"], data, axes) != 0)
     if settings["valid"] is not None:
-        keywords["mask"] = keywords.get("mask", False) | _outside(settings["valid"], data, axes)
+        data = data.without(_outside(settings["valid"], data, axes))
+    given = {
+        name: None if spec.lower() == "auto" else _value(name, spec, data, axes)
+        for name in NOISE_OPTIONS
+        if (spec := settings[name]) is not None
+    }
+    data, given = with_errors(data, given, settings["noise"], axes, psf)
+    found = {"noise": noise_law(data, given, settings["noise"]), "mask": data.mask}
+    keywords |= {name: value for name, value in found.items() if value is not None}
     if settings["prior"] is not None:
         name, arguments = settings["prior"]
         keywords["prior"] = getattr(ls.priors, PRIORS[name])(*arguments)
-    keywords |= _noise(settings, data, axes, keywords.get("mask", False))
     if settings["no_sources"]:
         keywords["sources"] = False
     elif settings["sources"] is not None:
@@ -160,46 +166,5 @@ def _value(name: str, spec: str, data: io.Dataset, axes: tuple[int, ...]) -> flo
         return float(spec)
     except ValueError:
         if not split_part(spec)[0].exists():
-            raise ValueError(f"{_flag(name)} {spec} is neither a number nor a file") from None
+            raise ValueError(f"{flag(name)} {spec} is neither a number nor a file") from None
     return _map(spec, data, axes)
-
-
-def _flag(name: str) -> str:
-    return "--" + name.replace("_", "-")
-
-
-def _noise(
-    settings: dict[str, Any], data: io.Dataset, axes: tuple[int, ...], mask: Array
-) -> dict[str, Any]:
-    """The keyword `noise`: the law named, or else the simplest that takes the parameters given."""
-    given = {
-        name: None if spec.lower() == "auto" else _value(name, spec, data, axes)
-        for name in NOISE_PARAMETERS
-        if (spec := settings[name]) is not None
-    }
-    law = settings["noise"]
-    if data.sigma is not None:
-        return _from_errors(data, mask)
-    if law is None and not given:
-        return {}
-    fitting = [name for name, (_, takes) in NOISE_LAWS.items() if set(given) <= set(takes)]
-    flags = " with ".join(map(_flag, given))
-    if not fitting:
-        raise ValueError(f"no noise law takes {flags}; give a camera's noise as --read-noise")
-    if law is not None and law not in fitting:
-        raise ValueError(f"--noise {law} does not take {flags}; {' or '.join(fitting)} does")
-    return {"noise": getattr(ls.noise, NOISE_LAWS[law or fitting[0]][0])(**given)}
-
-
-def _from_errors(data: io.Dataset, mask: Array) -> dict[str, Any]:
-    sigma = np.asarray(data.sigma)
-    unused = mask | np.isnan(data.values) | np.isnan(sigma)
-    wrong = ~unused & ~((sigma > 0) & np.isfinite(sigma))
-    if wrong.any():
-        raise ValueError(
-            f"{data.path}: the column of errors must be positive, but is {sigma[wrong][0]:g} at "
-            f"sample {np.argmax(wrong)} ({wrong.sum()} in all); for counts pass --noise poisson, "
-            "or leave the column out with --columns X,Y"
-        )
-    filler = 1.0 if unused.all() else np.median(sigma[~unused])
-    return {"noise": ls.noise.Gaussian(np.where(unused, filler, sigma)), "mask": unused}

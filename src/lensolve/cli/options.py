@@ -14,6 +14,9 @@ NOISE_LAWS = {
     "log-normal": ("LogNormal", ("sigma",)),
 }
 NOISE_PARAMETERS = ("sigma", "gain", "read_noise", "offset")
+#: Options that give Gaussian errors in another form than `--sigma`.
+ERROR_OPTIONS = ("variance", "weight", "relative_weight")
+NOISE_OPTIONS = (*ERROR_OPTIONS, *NOISE_PARAMETERS)
 PRIORS = {
     "smoothness": "Smoothness",
     "edges": "Edges",
@@ -24,6 +27,10 @@ PSF_SHAPES = (
     "gaussian:SIGMA[,SIGMA...], moffat:FWHM[,BETA], airy:RADIUS, disk:RADIUS or motion:LENGTH,ANGLE"
 )
 ORIGINS = ("center", "peak", "centroid")
+
+
+def flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
 
 
 def _parser(expected: str, parse: Callable[[str], Any]) -> Callable[..., Any]:
@@ -105,9 +112,16 @@ _PROBLEM = (
         "--noise",
         type=click.Choice(tuple(NOISE_LAWS), case_sensitive=False),
         metavar="LAW",
-        help=f"{', '.join(NOISE_LAWS)}. Default: from the next four options, or from the data.",
+        help=f"{', '.join(NOISE_LAWS)}. Default: from the next options, or from the data.",
     ),
     click.option("--sigma", metavar="VALUE", help="The deviation of the noise."),
+    click.option("--variance", metavar="VALUE", help="Its variance, in place of --sigma."),
+    click.option("--weight", metavar="VALUE", help="Its inverse variance; 0 masks a sample."),
+    click.option(
+        "--relative-weight",
+        metavar="FILE",
+        help="Exposure times, or weights of the sky alone; the data give the level of the noise.",
+    ),
     click.option("--gain", metavar="VALUE", help="Photons per data unit."),
     click.option("--read-noise", metavar="VALUE", help="In photons."),
     click.option("--offset", metavar="VALUE", help="A noiseless pedestal, in data units."),

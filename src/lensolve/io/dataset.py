@@ -14,6 +14,8 @@ BATCH_LABELS = frozenset("TCS")
 UNKNOWN = "Q"
 #: How `Dataset.planes` starts to describe one that holds flags, and not errors.
 BAD_PIXELS = "bad pixels"
+#: And one of errors or weights that only shows which samples are missing.
+MASK_ONLY = "a mask only"
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,10 +70,12 @@ class Dataset:
     path: Path | None = None
     #: True where the file marks a sample as bad.
     mask: Array | None = None
-    #: For FITS, the extensions behind `sigma` and `mask`: what each was taken for, by its name.
+    #: The extensions or maps behind `sigma` and `mask`: what each was taken for, by its name.
     planes: dict[str, str] = field(default_factory=dict)
     #: One for each index of the axis C, or one if there is no such axis; or none.
     channels: tuple[Channel, ...] = ()
+    #: Where `sigma` had to be calibrated on the data: the name in `planes`, and the weights.
+    weights: tuple[str, Array] | None = None
 
     @classmethod
     def plain(cls, values: Array, labels: str = "", **facts: Any) -> "Dataset":
@@ -83,6 +87,21 @@ class Dataset:
         sizes = [n for n, label in zip(self.values.shape, self.labels, strict=True) if label == "C"]
         fit = (sizes or [1]) == [len(channels)] and set(channels) != {Channel()}
         return replace(self, channels=tuple(channels)) if fit else self
+
+    def without(self, bad: Array) -> "Dataset":
+        """The same with these samples in its `mask` too."""
+        mask = bad if self.mask is None else self.mask | bad
+        return replace(self, mask=mask if mask.any() else None)
+
+    def with_plane(self, name: str, meaning: str, bad: Array) -> "Dataset":
+        """The same with one more of `planes`, and with the samples that it shows to be `bad`."""
+        return replace(self.without(bad), planes=self.planes | {name: meaning})
+
+    def with_errors(self, name: str, meaning: str, sigma: Array) -> "Dataset":
+        """The same for a plane of errors, whose deviations are NaN where a sample is missing."""
+        missing = np.isnan(sigma)
+        meaning += f" ({missing.sum()} missing)" if missing.any() else ""
+        return replace(self.with_plane(name, meaning, missing), sigma=sigma)
 
     @property
     def labels(self) -> str:

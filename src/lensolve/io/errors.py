@@ -18,16 +18,18 @@ def deviations(errors: Array, power: float) -> Array:
     return np.where(np.isfinite(sigma) & (sigma > 0), sigma, np.nan)
 
 
-def is_root_of_counts(sigma: Array, values: Array) -> bool:
+def is_root_of_counts(sigma: Array, values: Array, mask: Array | None) -> bool:
     """Whether the `deviations` go as the root of the values, and so are missing at every zero.
 
     No photon came there, which does not make those samples bad: leaving them out would add light.
     """
-    sigma, empty = np.broadcast_to(sigma, values.shape), values == 0
-    known = ~np.isnan(sigma)
+    if not isinstance(values, np.ndarray):  # a store is not read for this
+        return False
+    used = np.isfinite(values) & (True if mask is None else np.logical_not(mask))
+    sigma, empty = np.broadcast_to(sigma, values.shape), used & (values == 0)
+    known = used & ~np.isnan(sigma)
     if not empty.any() or known[empty].any():
         return False
-    known &= np.isfinite(values)
     with np.errstate(all="ignore"):
         counts = values[known].astype(float)
         gains = counts / sigma[known] ** 2

@@ -39,15 +39,19 @@ def unpack(data: Any, noise: Any) -> Unpacked:
 
     Data of any other type come back as they are.
     """
-    nddata = sys.modules.get("astropy.nddata")  # if it is not loaded, nothing is an NDData
-    if nddata is None or not isinstance(data, nddata.NDData):
+    if isinstance(data, list | tuple) and any(map(_is_nddata, data[:1])):
+        raise TypeError(
+            "a list of NDData would lose their masks and uncertainties; stack their arrays into "
+            "one NDData, or solve each in turn"
+        )
+    if not _is_nddata(data):
         return Unpacked(data, None, noise)
     values, mask, uncertainty = data.data, data.mask, data.uncertainty
     if noise is not None or uncertainty is None or getattr(uncertainty, "array", ()) is None:
         return Unpacked(values, mask, noise)
 
     sigma, name = _deviations(data), f"the {type(data).__name__}'s {type(uncertainty).__name__}"
-    if isinstance(values, np.ndarray) and is_root_of_counts(sigma, np.asarray(values)):
+    if is_root_of_counts(sigma, values, mask):
         return Unpacked(values, mask, None, f"inferred, as {name} is only the root of counts")
     if (missing := np.isnan(sigma)).all():
         raise DataError(f"{name} is nowhere positive and finite; remove it, or pass noise=")
@@ -61,6 +65,11 @@ def joined(first: Array, second: Array) -> Array:
     if first is None or second is None:
         return second if first is None else first
     return np.logical_or(first, second)
+
+
+def _is_nddata(data: Any) -> bool:
+    nddata = sys.modules.get("astropy.nddata")  # if it is not loaded, nothing is an NDData
+    return nddata is not None and isinstance(data, nddata.NDData)
 
 
 def _deviations(data: Any) -> Array:

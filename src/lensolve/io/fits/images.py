@@ -13,7 +13,7 @@ from ..._extras import require
 from ..._typing import Array
 from ..dataset import BATCH_LABELS, UNKNOWN, Axis, Dataset
 from ..units import symbol_of
-from .planes import SCIENCE, with_planes
+from .planes import SCIENCE, is_plane, name_of, with_planes
 
 fits = require("astropy.io.fits", "fits", "FITS")
 
@@ -70,14 +70,15 @@ def _pick(hdus: Any, part: str | None) -> Any:
         chosen = [
             hdu
             for i, hdu in images.items()
-            if wanted in (str(i), hdu.name.upper(), f"{hdu.name.upper()},{hdu.ver}")
+            if wanted in (str(i), name_of(hdu), f"{name_of(hdu)},{hdu.ver}")
         ]
     elif 0 in images or len(images) == 1:
         chosen = [images[min(images)]]
     else:
-        chosen = [hdu for hdu in images.values() if hdu.name in SCIENCE]
+        chosen = [hdu for hdu in images.values() if name_of(hdu) in SCIENCE]
+        chosen = chosen or [hdu for hdu in images.values() if not is_plane(hdu)]
     if len(chosen) != 1:
-        listing = ", ".join(f"{i} {hdu.name} {hdu.shape}" for i, hdu in images.items())
+        listing = ", ".join(f"{i} {name_of(hdu)} {hdu.shape}" for i, hdu in images.items())
         raise ValueError(f"pick an image HDU with --hdu, or as in FILE[{min(images)}]: {listing}")
     return chosen[0]
 

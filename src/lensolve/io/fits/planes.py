@@ -2,69 +2,85 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from ..._typing import Array
-from ..dataset import BAD_PIXELS, Dataset
+from ..dataset import BAD_PIXELS, MASK_ONLY, Dataset
+from ..errors import DEVIATIONS, INVERSE_VARIANCES, POWERS, VARIANCES, deviations, is_root_of_counts
+from ..weights import with_weights
 
 SCIENCE = ("SCI", "IMAGE", "DATA", "FLUX")
-#: By name, in order of preference: what the plane holds. STD is left out, as it is a result's own.
+#: By name, in order of preference: the power that makes the plane a standard deviation. STD is
+#: left out, as it is a result's own.
 _ERRORS = {
-    **dict.fromkeys(
-        ("ERR", "ERROR", "ERRORS", "SIGMA", "STDDEV", "UNCERT", "UNCERTAINTY", "RMS", "NOISE"),
-        "standard deviations",
-    ),
-    **dict.fromkeys(("VAR", "VARIANCE", "STAT"), "variances"),
-    **dict.fromkeys(("IVAR", "INVVAR"), "inverse variances"),
-    **dict.fromkeys(("WHT", "WGT", "WEIGHT", "WEIGHTS"), "weights"),
+    **dict.fromkeys(("ERR", "ERRS", "ERROR", "ERRORS", "SIGMA", "STDDEV"), POWERS[DEVIATIONS]),
+    **dict.fromkeys(("UNCERT", "UNCERTAINTY", "RMS", "NOISE"), POWERS[DEVIATIONS]),
+    **dict.fromkeys(("VAR", "VARIANCE", "STAT"), POWERS[VARIANCES]),
+    **dict.fromkeys(("IVAR", "INVVAR"), POWERS[INVERSE_VARIANCES]),
 }
-#: Astropy's CCDData names every kind UNCERT, and tells which in the card UTYPE.
-_UTYPES = {"VarianceUncertainty": "variances", "InverseVariance": "inverse variances"}
-_POWERS = {"standard deviations": 1, "variances": 0.5, "inverse variances": -0.5, "weights": -0.5}
+#: A card overrules the name: UTYPE in Astropy's CCDData, and HDUCLAS3 in ESO's convention.
+_DECLARED = {
+    **dict.fromkeys(("StdDevUncertainty", "RMSE"), POWERS[DEVIATIONS]),
+    **dict.fromkeys(("VarianceUncertainty", "MSE"), POWERS[VARIANCES]),
+    **dict.fromkeys(("InverseVariance", "INVMSE"), POWERS[INVERSE_VARIANCES]),
+    "INVRMSE": -1,
+}
+_MEANINGS = {power: kind for kind, power in POWERS.items()} | {-1: f"inverse {DEVIATIONS}"}
+_WEIGHTS = ("WHT", "WGT", "WEIGHT", "WEIGHTS")
 _QUALITY = ("DQ", "QUALITY", "QUAL", "MASK", "BPM", "BADPIX", "FLAGS")
 #: Rubin's and Subaru's masks name each bit in a card. Others, such as DETECTED, are no defect.
-_BAD_BITS = ("MP_BAD", "MP_SAT", "MP_CR", "MP_INTRP", "MP_NO_DATA")
-#: Weights are inverse variances if the noise agrees with them to this factor; else only relative.
-_AGREEMENT = 1.25
+_BAD_BITS = ("MP_BAD", "MP_SAT", "MP_CR", "MP_INTRP", "MP_NO_DATA", "MP_UNMASKEDNAN")
+
+
+def name_of(hdu: Any) -> str:
+    """Older files from Rubin's and Subaru's pipeline name their extensions in EXTTYPE alone."""
+    header = hdu.header
+    unnamed = header.get("EXTNAME", "COMPRESSED_IMAGE") == "COMPRESSED_IMAGE"
+    return str(header.get("EXTTYPE", hdu.name) if unnamed else hdu.name).upper()
+
+
+def is_plane(hdu: Any) -> bool:
+    """Whether its name is one for errors, weights or flags."""
+    return name_of(hdu) in (*_ERRORS, *_WEIGHTS, *_QUALITY)
 
 
 def with_planes(image: Dataset, hdu: Any, hdus: Any) -> Dataset:
     """`image`, read from `hdu`, with the `sigma` and the `mask` that its extensions give."""
-    bad, sigma, planes = np.zeros(image.values.shape, bool), None, {}
     for plane in _companions(hdu, hdus, _QUALITY).values():
-        bad |= (flagged := _flagged(plane, image.header))
-        planes[plane.name] = f"{BAD_PIXELS} ({flagged.sum()})"
+        flagged = _flagged(plane, image.header)
+        image = image.with_plane(name_of(plane), f"{BAD_PIXELS} ({flagged.sum()})", flagged)
     for name, plane in _companions(hdu, hdus, list(_ERRORS)).items():
-        kind = _UTYPES.get(plane.header.get("UTYPE"), _ERRORS[name])
-        with np.errstate(divide="ignore", invalid="ignore"):
-            given = plane.data.astype(np.promote_types(plane.data.dtype, "f4")) ** _POWERS[kind]
-        usable = np.isfinite(given) & (given > 0)
-        if not usable.any() or _is_root_of_counts(given, image.values):
+        declared = plane.header.get("UTYPE", plane.header.get("HDUCLAS3"))
+        power = _DECLARED.get(declared, _ERRORS[name])
+        sigma = deviations(plane.data, power)
+        if not (np.isnan(sigma).all() or is_root_of_counts(sigma, image.values, image.mask)):
+            image = image.with_errors(name_of(plane), _MEANINGS[power], sigma)
+            break
+    for plane in _companions(hdu, hdus, _WEIGHTS).values():
+        if not (weighted := plane.data > 0).any():
             continue
-        if kind == "weights":
-            scale = _noise_over(given, image.values, usable & ~bad)
-            if not 1 / _AGREEMENT < scale < _AGREEMENT:
-                given, kind = scale * given, f"relative weights (sigma {scale:.3g} at weight 1)"
-        sigma, bad = np.where(usable, given, np.nan), bad | ~usable
-        planes[plane.name] = kind + f" ({(~usable).sum()} missing)" * (not usable.all())
-        break
-    return replace(image, sigma=sigma, mask=bad if bad.any() else None, planes=planes)
+        if image.sigma is None:
+            axes = tuple(range(image.values.ndim))[-2:]
+            return with_weights(image, name_of(plane), plane.data, axes)
+        if not weighted.all():
+            return image.with_plane(name_of(plane), MASK_ONLY, ~weighted)
+    return image
 
 
 def _companions(hdu: Any, hdus: Any, names: Sequence[str]) -> dict[str, Any]:
     """The extensions with these names that go with `hdu`: ERR,2 with SCI,2; A.ERR with A.SCI."""
+    images = [one for one in hdus if one.is_image and one.shape]
     alike = {
-        one.name: one
-        for one in hdus
-        if one.is_image and one is not hdu and (one.shape, one.ver) == (hdu.shape, hdu.ver)
+        name_of(one): one
+        for one in images
+        if one is not hdu and (one.shape, one.ver) == (hdu.shape, hdu.ver)
     }
-    word = re.search(rf"(?<![A-Z])({'|'.join(SCIENCE)})(?![A-Z])", hdu.name)
-    if word:
-        before, after = hdu.name[: word.start()], hdu.name[word.end() :]
-    elif hdu is hdus[0] and not alike.keys() & set(SCIENCE):
+    own = name_of(hdu).removeprefix("COMPRESSED_")
+    if word := re.search(rf"(?<![A-Z])({'|'.join(SCIENCE)})(?![A-Z])", own):
+        before, after = own[: word.start()], own[word.end() :]
+    elif hdu is images[0] and not is_plane(hdu) and not alike.keys() & set(SCIENCE):
         before = after = ""
     else:
         return {}
@@ -72,25 +88,15 @@ def _companions(hdu: Any, hdus: Any, names: Sequence[str]) -> dict[str, Any]:
 
 
 def _flagged(plane: Any, header: Any) -> Array:
+    """`header` is the image's."""
+    if plane.header.get("HDUCLAS3") == "MASKONE":  # ESO's mark of a mask of the good pixels
+        return plane.data == 0
+    if plane.data.dtype.kind == "f":  # resampled, so no longer bits
+        return plane.data != 0
     if header.get("TELESCOP") == "JWST":
-        return plane.data & 1 != 0  # DO_NOT_USE; the other bits only inform
-    if bits := {plane.header[card] for card in _BAD_BITS if card in plane.header}:
-        return plane.data & sum(1 << bit for bit in bits) != 0
-    return plane.data != 0
-
-
-def _is_root_of_counts(sigma: Array, values: Array) -> bool:
-    """Such errors are zero where no photon came, which does not make those pixels bad."""
-    return bool((values == 0).any()) and np.allclose(sigma**2, values, 1e-3, equal_nan=True)
-
-
-def _noise_over(sigma: Array, values: Array, usable: Array) -> float:
-    """The noise in units of `sigma`, from the median second difference along rows; else 1."""
-    x, variance = np.where(usable, values, np.nan), sigma.astype(float) ** 2
-    curvature = x[..., :-2] - 2.0 * x[..., 1:-1] + x[..., 2:]
-    with np.errstate(divide="ignore", invalid="ignore"):
-        scores = curvature / np.sqrt(
-            variance[..., :-2] + 4 * variance[..., 1:-1] + variance[..., 2:]
-        )
-    scores = abs(scores[np.isfinite(scores)])
-    return (1.4826 * float(np.median(scores)) if scores.size else 0) or 1.0
+        serious = 1  # DO_NOT_USE; the other bits only inform
+    elif any(card.startswith("MP_") for card in plane.header):
+        serious = sum({1 << plane.header[card] for card in _BAD_BITS if card in plane.header})
+    else:
+        serious = header.get("SDQFLAGS", -1)  # as Hubble's spectrographs list them; else all bits
+    return plane.data & np.array(serious).astype(plane.data.dtype) != 0
