@@ -87,6 +87,12 @@ def test_lazy_data_whose_gaps_show_only_when_read(shape, chunks):
     assert_same(*(ls.deconvolve(lazy, psf, noise=law, prior=SMOOTH, axes=-1) for law in laws))
 
 
+def test_lazy_data_refuse_a_bad_value_as_they_are_read():
+    data, _, _, junk = scene((3000,))
+    with pytest.raises(ValueError, match="within one tile.* mask those samples"):
+        ls.deconvolve(da.from_array(data, 1000), ls.psf.gaussian([1.5]), noise=junk)
+
+
 def test_a_law_for_each_frame():
     data, bad, *laws = scene((20, 24))
     stack, keywords = np.dstack([data, data + 5]), {"mask": bad, "axes": (0, 1), "prior": SMOOTH}

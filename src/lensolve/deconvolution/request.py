@@ -10,6 +10,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from .._arrays import as_real
+from .._errors import DataError
 from .._extras import require
 from .._typing import Array, Shape
 from ..io.nddata import joined, unpack
@@ -161,8 +162,12 @@ class Request:
         maps = {k.removeprefix("noise."): v for k, v in arrays.items() if k.startswith("noise.")}
         own = {name: value for name, value in arrays.items() if "." not in name}
         request = replace(self, **{"noise": with_parameters(self.noise, maps), **own, **changes})
-        # The missing samples of lazy data show only now, as a part of them is read.
-        return request if isinstance(self.data, np.ndarray) else request._with_usable_maps()
+        if isinstance(self.data, np.ndarray):
+            return request
+        try:  # the missing samples of lazy data show only now, as a part of them is read
+            return request._with_usable_maps()
+        except DataError as error:
+            raise DataError(f"counting within one tile, {error}") from None
 
     def cut(self, select: Callable[[Array], Array], **changes: Any) -> "Request":
         """The same for the samples that `select` takes from an array of the data's shape."""
