@@ -146,7 +146,7 @@ DETECTORS = {
     "bad columns": (bad_columns, 1, False),
     "fill values": (fill_values, 1, False),
     "empty border": (empty_border, 1, False),
-    "smeared saturation": (smeared_saturation, 10, False),
+    "smeared saturation": (smeared_saturation, 100, False),
     "70% masked": (heavy_mask, 1, False),
     "interpolated": (interpolated, 1, False),
     "drizzled": (drizzled, 1, False),

@@ -66,7 +66,7 @@ def pooled(frames: Frames, numbers: Array, asked: Any, how: str) -> tuple[dict[s
     psf = next(iter(settings.values())).blur.weights  # type: ignore[union-attr]
     law = estimate(frames.stack(np.array([*settings])).noise, values, measured, psf, maps=False)
 
-    sample = frames.changed(noise=_completed(frames.request.noise, law))
+    sample = frames.changed(noise=completed(frames.request.noise, law))
     models, wanted = {}, frames.request.wanted_prior
     for number, setting in settings.items():
         try:
@@ -84,7 +84,7 @@ def pooled(frames: Frames, numbers: Array, asked: Any, how: str) -> tuple[dict[s
     )
     unknown = {"noise": asked is None or asked.unknown, "prior": wanted.unknown}
     chosen = {name: how for name in unknown if unknown[name]}
-    return {"noise": _completed(asked, law), "prior": prior, "chosen": chosen}, model
+    return {"noise": completed(asked, law), "prior": prior, "chosen": chosen}, model
 
 
 def _settings(frames: Frames, numbers: Array) -> tuple[dict[int, Setting], DataError]:
@@ -99,7 +99,7 @@ def _settings(frames: Frames, numbers: Array) -> tuple[dict[int, Setting], DataE
     return settings, refusal
 
 
-def _completed(asked: Any, law: Any) -> Any:
+def completed(asked: Any, law: Any) -> Any:
     if asked is None:
         return law
     return with_parameters(asked, {name: getattr(law, name) for name in asked.unknown})

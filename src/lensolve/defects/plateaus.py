@@ -33,8 +33,7 @@ def filled_regions(values: Array, valid: Array, saturated: Array, psf: Array) ->
     sides = _sides(values)
     level = _eroded(values, sides, np.minimum) == _eroded(values, sides, np.maximum)
     regions = _dilated(level, sides) & valid
-    # Saturation hides the foot of an edge, but does not sharpen the rest of it.
-    found = _abrupt(values, valid, regions, psf, foot=np.where(saturated, 0.9, 0).astype("f4"))
+    found = _abrupt(values, valid, regions, psf, saturated)
     for _ in range(max(sides) if found.any() else 0):  # into tips that are too narrow for a box
         for axis in range(values.ndim):
             behind, ahead = along(axis, slice(-1)), along(axis, slice(1, None))
@@ -69,7 +68,7 @@ def smeared_saturation(values: Array, valid: Array, psf: Array, deviation: float
     regions = _flat_tops(values) if values.max() > _FULL_WELL * deviation else None
     if regions is None or _flat_tops(np.pad(psf, 2)) is not None:  # then so has every star
         return np.zeros(values.shape, bool)
-    return _abrupt(values, valid, regions & valid, psf, np.float32(_FLAT_FIELD[0] / 2), tops=True)
+    return _abrupt(values, valid, regions & valid, psf, None)
 
 
 def _flat_tops(values: Array) -> Array:
@@ -99,14 +98,12 @@ def _dilated(corners: Array, sides: list[int]) -> Array:
     return _eroded(np.pad(corners, [(n - 1, n - 1) for n in sides]), sides, np.logical_or)
 
 
-def _abrupt(
-    values: Array, valid: Array, regions: Array, psf: Array, foot: Array, tops: bool = False
-) -> Array:
+def _abrupt(values: Array, valid: Array, regions: Array, psf: Array, saturated: Array) -> Array:
     """Those of the `regions` whose rims outrun the sharpest blurred edge, on the whole.
 
-    `foot` is the share of an edge's height that may lie hidden in a region. The `tops` are left
-    downward, and need not have one value.
+    If it is None where they are `saturated`, they are tops, and need not have one value.
     """
+    tops = saturated is None
     sharp, found = narrowed(psf), np.zeros(values.shape, bool)
     rims = list(_rims(values, valid, regions, sharp, tops))
     step = 0.0 if tops or not rims else lattice_step(values[valid])
@@ -116,9 +113,14 @@ def _abrupt(
     # An edge that runs along a streak is sharper than the streak's extent on any axis suggests.
     edges = Convolution(sharp.astype("f4"), values.shape, "reflect").apply(regions.astype("f4"))
     totals = np.zeros((7, count + 1))
+    highest = np.zeros(count + 1)
+    np.maximum.at(highest, labels[regions], values[regions])
     for rim in rims:
         jump = edges[*rim.inner] - edges[*rim.outer]
-        terms = rim.terms(np.broadcast_to(foot, values.shape)[*rim.inner], jump)
+        if tops:
+            terms = rim.terms(highest[labels[*rim.inner]] - values[*rim.inner], jump)
+        else:  # saturation may hide most of an edge
+            terms = rim.terms(np.where(saturated[*rim.inner], np.inf, 0), jump)
         for total, term in zip(totals, terms, strict=True):
             total += np.bincount(labels[*rim.inner], term, count + 1)
     samples, start, bound, variance, height, ties, repeats = totals
@@ -137,21 +139,22 @@ class _Rim:
 
     def __init__(self, inner: Array, outer: Array, profiles: Array, line: Array) -> None:
         self.inner, self.outer, self.profiles, self.line = inner, outer, profiles, line
-        #: How many samples the foot of an edge takes.
-        self.first = max(round(0.4 / line.max()), 1)
+        self.first = _foot_length(line)
         self.start = profiles[:, : self.first].mean(axis=1)
 
-    def terms(self, foot: Array, jump: Array) -> list[Array]:
-        """What `_abrupt` sums. `jump` is the greatest step of a blurred edge of unit height."""
+    def terms(self, hidden: Array, jump: Array) -> list[Array]:
+        """What `_abrupt` sums. So much of each edge may lie `hidden` in the region, and `jump` is
+        the greatest step of a blurred edge of unit height."""
         profiles, line, first = self.profiles, self.line, self.first
         steps = np.diff(profiles, axis=1)
-        height = profiles[:, profiles.shape[1] // 2 :].mean(axis=1) + 1e-300
+        height = profiles[:, profiles.shape[1] // 2 :].mean(axis=1)
+        height = np.maximum(height, 1e-6 * profiles.max(initial=1e-100))
         noise = np.median(np.diff(steps, axis=1) ** 2, axis=1) / (6 * 0.455)
         sums = np.cumsum(profiles, axis=1)
         wide = 2 * first
         peak = (sums[:, wide:] - sums[:, :-wide]).max(axis=1) / wide - height
         photon = noise / height
-        foot = np.maximum((photon / height).clip(*_FOOT), foot)
+        foot = np.maximum((photon / height).clip(*_FOOT), (hidden / height).clip(0, 0.9))
         ahead = np.arange(1, first + 1)
         bound = height * _rise(np.cumsum(line), foot, ahead)
         bound += peak.clip(0) * _rise(np.maximum.accumulate(line) / line.max(), foot, ahead)
@@ -159,6 +162,11 @@ class _Rim:
         ties, repeats = ((values == 0).mean(axis=1) for values in (profiles, steps))
         variance = photon * bound / first
         return [np.ones(len(bound)), self.start, bound, variance, height, ties, repeats]
+
+
+def _foot_length(line: Array) -> int:
+    """In samples: the deviation of a Gaussian that is as high as this blur of a line."""
+    return max(round(0.4 / line.max()), 1)
 
 
 def _rise(flank: Array, foot: Array, ahead: Array) -> Array:
@@ -170,7 +178,7 @@ def _rise(flank: Array, foot: Array, ahead: Array) -> Array:
 def _rims(values: Array, valid: Array, regions: Array, psf: Array, tops: bool) -> Iterator[_Rim]:
     for axis, size in enumerate(values.shape):
         line = np.moveaxis(psf, axis, 0).reshape(psf.shape[axis], -1).sum(axis=1)
-        length = int(np.clip(4 / line.max(), 16 if values.ndim == 1 else 8, 400))
+        length = max(5 * _foot_length(line), 16 if values.ndim == 1 else 8)
         behind, ahead = regions[along(axis, slice(-1))], regions[along(axis, slice(1, None))]
         for sign, edge in (1, behind & ~ahead), (-1, ahead & ~behind):
             inner = np.array(np.nonzero(edge))

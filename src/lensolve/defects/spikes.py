@@ -17,7 +17,6 @@ from .prediction import Predictors
 Deviation = Callable[[Array], Array]
 
 _SUSPECT, _DEFECT = 4.0, 5.5  # deviations
-_FILL_ERROR = 0.3  # of a sample that was filled in, as a share of its window's range
 _CUT_OFF = 0.4  # the sharpness of a saturated peak, which has lost the range that would excuse it
 _ROUNDS = 6  # each finds what the brighter defects of the last one hid
 _MOST = 0.2  # of the samples; more than that are a sign of the wrong PSF instead
@@ -106,11 +105,13 @@ class _Search:
         ordered = np.sort(rows, axis=1)
         height = rows[:, centre] - ordered[:, centre]
         errors = rows @ filters * np.sign(height)[:, None]
-        sharpness = np.maximum(self.predictors.sharpness, least[:, None])
-        sharpness += _FILL_ERROR * (~known @ abs(filters))
-        excuse = sharpness * (ordered[:, -1:] - ordered[:, :1])
+        ranges = self.predictors.ranges(ordered)[..., None]
+        excuse = (self.predictors.sharpness[:, None] * ranges).min(axis=0)
+        excuse = np.maximum(excuse, least[:, None] * ranges[0])
+        # A sample that was filled in, or mirrored, may be wrong by as much as the others differ.
+        excuse += (~known @ abs(filters)) * np.minimum(ranges[-1] + ranges[0] / 8, ranges[0])
         excuse += _DEFECT * noise[:, None] * np.linalg.norm(filters, axis=0)
-        return ((errors > excuse) & (errors < 2 * abs(height)[:, None])).any(axis=1)
+        return ((excuse < errors) & (errors < 2 * abs(height)[:, None])).any(axis=1)
 
     def _fill(self) -> bool:
         self.values = self.given

@@ -17,7 +17,7 @@ from ...operators.paths import fast_length
 from ...posterior.mode import starting_point
 from ...posterior.periodogram import patch_windows
 from ..frames import Frames
-from ..pooling import pooled
+from ..pooling import completed, pooled
 from ..screening import readings_of
 
 _TORUS = {1: 2**15, 2: 512, 3: 128}  # on which a response is traced, by the number of axes
@@ -104,7 +104,7 @@ def _frame_parameters(frame: Request) -> tuple[dict[str, Any], list[int], bool]:
         changes["prior"] = prior = replace(prior, deviations=tuple(4 * np.array(prior.deviations)))
     if not is_automatic(frame.bounds):
         return changes, reach, False
-    law = replace(stack, noise=changes["noise"]).with_arrays(stack.arrays()).noise
+    law = completed(stack.noise, changes["noise"])
     values, valid = readings_of(stack)
     valid = valid & np.isfinite(values)
     negative = goes_negative(law, values, valid, stack.background, len(frame.axes))
