@@ -49,7 +49,7 @@ class Detector:
         )
         seen = squares.apply_adjoint(response.device.xp.ones(response.frame, blur.dtype))
         self._gain = (seen > _LEAST_SEEN) * seen.clip(_LEAST_SEEN) ** -0.5
-        self._tried = np.empty((0, len(response.frame) + 1))
+        self.retry_all()
 
     def peaks(self, whitened: Array, known: Array) -> Array:
         """New positions in a `whitened` residual, away from the `known` ones."""
@@ -86,6 +86,10 @@ class Detector:
         """Which of them shed enough of their light on the frame."""
         places = np.rint(positions).astype(int) + [side.start for side in self.plain.frame]
         return self._gain[*places.clip(0, np.subtract(self._gain.shape, 1)).T] > 0
+
+    def retry_all(self) -> None:
+        """Forget all the peaks that failed, as under another PSF they may fit."""
+        self._tried = np.empty((0, len(self.response.frame) + 1))
 
     def retry_near(self, positions: Array) -> None:
         """Forget the peaks that failed near these new sources, which may have hidden them."""

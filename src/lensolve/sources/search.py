@@ -147,6 +147,8 @@ class _Search:
             return False
         self.response, self.found["restless"] = calibration.response, True
         self.light = self.response.light(self.sources)
+        if self.given is None:
+            self.detector.retry_all()
         return True
 
     def add_peaks(self) -> None:
