@@ -54,7 +54,9 @@ def may_hold_fill(frames: Array) -> Array:
     found = level.reshape(len(frames), -1).any(axis=1)
     # Faint counts are level often, but are left by single steps.
     steps = abs(np.diff(lines[found]))
-    rims = np.maximum(steps[..., run:] * level[found, ..., :-1], steps[..., :-run] * level[found, ..., 1:])
+    rims = np.maximum(
+        steps[..., run:] * level[found, ..., :-1], steps[..., :-run] * level[found, ..., 1:]
+    )
     axes = tuple(range(1, frames.ndim))
     found[found] = rims.max(axes, initial=0) > 2 * steps.min(axes, where=steps > 0, initial=np.inf)
     return found
@@ -125,7 +127,9 @@ def _abrupt(values: Array, valid: Array, regions: Array, psf: Array, saturated: 
             total += np.bincount(labels[*rim.inner], term, count + 1)
     samples, start, bound, variance, height, ties, repeats = totals
     excess = start - bound
-    abrupt = (excess > _ABRUPT * height + 2 * step * samples) & (excess**2 > _CONVINCING**2 * variance)
+    abrupt = (excess > _ABRUPT * height + 2 * step * samples) & (
+        excess**2 > _CONVINCING**2 * variance
+    )
     # Faint counts and clipped noise are level by chance, and a drawing is level on both sides.
     return (abrupt & (ties < _RARE * samples) & (repeats < samples / 2))[labels]
 

@@ -54,7 +54,9 @@ class Predictors:
             padded = np.pad(point / point.max(), self.reach[:, None] + 1)
             bright = np.argwhere(padded > 0.1)
             near = bright[:: len(bright) // 300 + 1, None] + self._offsets[self._distances <= 1]
-            index = np.ravel_multi_index((near - self.reach).reshape(-1, point.ndim).T, padded.shape)
+            index = np.ravel_multi_index(
+                (near - self.reach).reshape(-1, point.ndim).T, padded.shape
+            )
             rows = self.rows(padded, np.array(np.unravel_index(np.unique(index), padded.shape)))
             ranges = self.ranges(np.sort(rows, axis=1)).clip(1e-9)
             found.append((abs(rows @ self.filters) / ranges[..., None]).max(axis=1))
@@ -97,7 +99,9 @@ class Predictors:
             if abs(step).max() == 1 and abs(step).sum() <= 2:
                 place = offsets @ step // (step @ step)
                 line = (offsets == place[:, None] * step).all(axis=1)
-                supports += [line & ~np.isin(place, gap) for gap in (0, (0, 1), (-1, 0), (-1, 0, 1))]
+                supports += [
+                    line & ~np.isin(place, gap) for gap in (0, (0, 1), (-1, 0), (-1, 0, 1))
+                ]
         return [support for support in np.unique(supports, axis=0) if support.sum() > 1]
 
     def _filter(self, support: Array, nugget: float) -> Array:

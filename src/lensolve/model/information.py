@@ -28,6 +28,10 @@ class Information:
     def torus(self) -> Shape:
         return self.model.torus
 
+    @property
+    def coloured(self) -> bool:
+        return self.likelihood.law.colour is not None
+
     def coverage(self) -> Array:
         """The share of each unknown's light that is measured; None if that cannot be told."""
         lens = self.model.lens

@@ -13,6 +13,7 @@ from scipy.special import logsumexp
 from .._errors import DataError
 from .._kernels import device_of
 from .._typing import Array
+from .colour import Colour
 from .likelihood import KernelForm, Likelihood
 from .scatter import Scatter, residual_scatter
 
@@ -28,6 +29,8 @@ class NoiseLaw(ABC):
 
     #: A noiseless pedestal in the readings.
     offset: Any = 0.0
+    #: The spectrum of noise that `estimate` found not to be white.
+    colour: Colour | None = None
     #: Whether the law needs a positive mean.
     positive: ClassVar[bool] = False
     #: Whether the misfit is exactly quadratic in the mean.
@@ -218,6 +221,12 @@ class NoiseLaw(ABC):
                 vars(law)[name] = np.broadcast_to(value, where.shape)[where]
         return law
 
+    def with_colour(self, colour: Colour | None) -> Self:
+        law = copy.copy(self)
+        if colour:
+            vars(law)["colour"] = colour
+        return law
+
     def maps(self) -> dict[str, Array]:
         """The parameters that have a value for each sample, by name."""
         return {
@@ -347,6 +356,8 @@ def _levelled(value: Array, used: Array, axes: tuple[int, ...] | None) -> Array:
 def _summary(value: Any) -> Any:
     if value is None or isinstance(value, bool | int | float | str):
         return value
+    if isinstance(value, Colour):
+        return value._asdict()
     if hasattr(value, "shape") and hasattr(value, "min"):
         known = value[~np.isnan(value)] if np.isnan(value.min()) else value
         return {"shape": list(value.shape), "min": float(known.min()), "max": float(known.max())}

@@ -195,6 +195,8 @@ class Likelihood:
         """
         at = self._in_data_units(mean)
         centre, deviation = self.law.moments(np.maximum(at, self._floor) if self.positive else at)
+        if self.law.colour:
+            deviation = deviation * self.law.colour.share(at.ndim) ** 0.5
         residuals = np.where(self._valid, self._data, np.nan) - centre
         shortfall = self._level - np.broadcast_to(centre, at.shape)[self._censored]
         residuals[self._censored] = np.maximum(shortfall, 0)

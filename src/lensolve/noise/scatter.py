@@ -8,6 +8,7 @@ import numpy as np
 from scipy.special import chdtri
 
 from .._typing import Array
+from .colour import Colour
 
 MEDIAN_SQUARE = 0.455  # of a standard normal variable
 
@@ -35,6 +36,8 @@ class Scatter:
     leak: Array = 0.0
     #: The share of each group's samples that are zero.
     zeros: Array = 0.0
+    #: The noise's spectrum, unless it is white.
+    colour: Colour | None = None
 
     def line(
         self, pivot: float = 0.0, slope: float | None = None, base: float | None = None
@@ -61,6 +64,10 @@ class Scatter:
         """The mean variance."""
         slope, base = self.line_from_darkest
         return max(slope * np.maximum(self.level - self.darkest, 0).mean() + base, self.floor)
+
+    def variance_at(self, level: Array) -> Array:
+        slope, base = self.line_from_darkest
+        return np.maximum(slope * np.maximum(level - self.darkest, 0) + base, self._least)
 
     def evidence(self, better: Array, worse: Array) -> float:
         """Chi-square for the difference between two curves of variance."""

@@ -53,7 +53,7 @@ def assess_fit(posterior: Posterior, residuals: Array, widening: float) -> dict[
     lines = (np.moveaxis(grid, axis, 0) for axis in range(grid.ndim))
     products = max(float(np.sum(line[1:] * line[:-1])) for line in lines)
     fit["neighbour_correlation"] = correlation = products / (squares.sum() or 1.0)
-    if correlation > 0.1 + 4 / count**0.5 and chi_square > 1e-3:
+    if correlation > 0.1 + 4 / count**0.5 and chi_square > 1e-3 and not model.likelihood.law.colour:
         fit["problems"].append(
             "neighbouring residuals are correlated: the PSF may be too wide, or the noise was "
             "smoothed by resampling"

@@ -44,11 +44,11 @@ class Patches:
         leeway = (-12 * free_noise, 12 * (free_noise or not self.whole))
         if len(orders) > 1 and (parts := typical_parts(self.signals, self.core)):
             # The parts lack the noise of what is bright, too.
-            periodogram = Periodogram(parts, self.blur)
+            periodogram = Periodogram(parts, self.blur, self.law.colour)
             precisions, fitted = periodogram.fit(orders, self.variance, (-12, leeway[1]), known)
             if periodogram.determined(orders, precisions, fitted) > _FEATURELESS:
                 return precisions, 1.0
-        periodogram = Periodogram(self.signals, self.blur)
+        periodogram = Periodogram(self.signals, self.blur, self.law.colour)
         precisions, fitted = periodogram.fit(orders, self.variance, leeway, known)
         return precisions, fitted / self.variance if self.whole else 1.0
 

@@ -7,6 +7,7 @@ import numpy as np
 import scipy.fft
 
 from .._typing import Array, Shape
+from ..noise.colour import Colour, radii
 from ..operators import Convolution
 from ..operators.boundaries import wrap
 from ..solvers.scoring import scoring_minimum
@@ -18,6 +19,7 @@ _OUTSTANDING = 300.0  # the power of such detail over that of most
 _NEARLY_WHITE = 0.006  # in twice the log-evidence, for each coefficient that the data determine
 _FEWEST = 1.0  # coefficients that the data must determine, to show a spectrum
 _BY_CHANCE = 2.0  # in twice the log-evidence: what a fit to pure noise may gain
+_LEAST_NOISE = 0.05  # of coloured noise, as the tail of its spectrum is only roughly known
 _STIFFEST = 1e7  # precision of an innovation, relative to the noise's
 
 
@@ -91,7 +93,7 @@ class Periodogram:
     evidence, at the cost of one transform of some patches.
     """
 
-    def __init__(self, patches: list[Array], blur: Convolution) -> None:
+    def __init__(self, patches: list[Array], blur: Convolution, colour: Colour | None) -> None:
         """`patches` are of one shape, and hold the signal with any gaps filled smoothly."""
         size = patches[0].shape
         # A scene that is zero outside its frame is made of sines.
@@ -103,6 +105,10 @@ class Periodogram:
         waves = [np.arange(sines, m + sines) / (2 * m) for m in size]
         roughness: Array = sum(np.ix_(*[np.sin(np.pi * f) ** 2 * 2 / len(size) for f in waves]))
         power = _mirrored_power(blur, size, int(sines))
+
+        if colour:  # then the coefficients are scaled to make their noise white
+            tint = colour.power(radii(waves)).clip(_LEAST_NOISE)
+            observed, power = observed / tint, power / tint
 
         kept = roughness > 0
         observed, power, roughness = observed[kept] / len(patches), power[kept], roughness[kept]

@@ -204,6 +204,8 @@ class Posterior:
             sources = np.sum(slopes * catalogue.covariance_times(slopes), axis=1)
         if self._level_error:
             response += self._level_error.product(b)
+        if colour := self.model.likelihood.law.colour:  # a sum takes the lowest frequencies
+            response *= max(colour.power(0.0), 1)
         return response[self.model.frame] * weights, sources
 
     def _forcing(self, rng: Any) -> tuple[Array, Array]:

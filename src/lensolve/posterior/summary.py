@@ -86,7 +86,10 @@ def _psf(record: Record) -> str:
 
 
 def _noise(record: Record) -> str:
-    return f"{_named(record['noise'], 'law')} ({record['chosen']['noise']})"
+    law = {k: v for k, v in record["noise"].items() if k != "colour"}
+    colour = record["noise"].get("colour")
+    falling = f", falling off past {colour['knee']:.2g} cycles a sample" if colour else ""
+    return f"{_named(law, 'law')}{falling} ({record['chosen']['noise']})"
 
 
 def _prior(record: Record) -> str:

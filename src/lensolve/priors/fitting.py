@@ -56,6 +56,10 @@ class Curvature(Protocol):
     @property
     def torus(self) -> Shape: ...
 
+    @property
+    def coloured(self) -> bool:
+        """Whether the noise was found not to be white."""
+
     def coverage(self) -> Array:
         """The share of each unknown's light that is measured; None if that cannot be told."""
 

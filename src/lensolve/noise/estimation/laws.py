@@ -1,5 +1,6 @@
 """Noise laws and their parameters, read from the data before any solve."""
 
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -56,13 +57,25 @@ def estimate(
         raise DataError("no sample is left to show the noise; give the noise law in full")
     if law is not None:
         law.require(data.shape, known=False)
-        return law.filled(data, valid, partial(measure, valid=valid, psf=psf))
+        scatters = []
 
+        def measured(values: Array) -> Scatter:
+            scatters.append(measure(values, valid, psf))
+            return scatters[-1]
+
+        return law.over(valid).filled(data, valid, measured).with_colour(scatters[-1].colour)
     scatter = measure(data, valid, psf)
+    return _chosen(scatter, data, valid, readings, psf, maps).with_colour(scatter.colour)
+
+
+def _chosen(
+    scatter: Scatter, data: Array, valid: Array, readings: Array, psf: Array, maps: bool
+) -> NoiseLaw:
     step = lattice_step(readings)
     if step and _are_drawn_shapes(data, valid, readings):
         return Poisson(1 / (_FAINTEST * float(readings.max())))
-    if step and readings.min() >= 0 and _vary_as_counts(scatter, step / scatter.unit):
+    raw = step and readings.min() >= 0 and not scatter.colour
+    if raw and _vary_as_counts(scatter, step / scatter.unit):
         return Poisson(1 / step)
     if clipped := clipped_law(readings, step, partial(measure, data, valid, psf, keep_zeros=True)):
         return clipped
@@ -86,7 +99,9 @@ def estimate(
     photon, base = scatter.line()
     raised = slope * scatter.darkest > dark + 2 * slope * np.sqrt(dark + scatter.floor)
     if maps and raised and _differs(scatter, curve, photon * signal + base):
-        rise = _smoothed(data, valid, psf.ndim) / scatter.unit - scatter.darkest
+        rise = (
+            _smoothed(data, valid, psf.ndim, bool(scatter.colour)) / scatter.unit - scatter.darkest
+        )
         least = max(dark, np.quantile(curve, 0.05))
         return Gaussian(np.sqrt(np.maximum(slope * rise + dark, least)) * scatter.unit)
     proportion, _ = scatter.line(base=0)
@@ -129,11 +144,15 @@ def lattice_step(readings: Array) -> float:
 def widened(law: NoiseLaw, factor: float) -> NoiseLaw:
     """A law that `estimate` chose, with its variance times `factor`."""
     if isinstance(law, PoissonGaussian):
-        return PoissonGaussian(law.read_noise / factor**0.5, law.gain / factor, law.offset)
-    if isinstance(law, Poisson):
-        return Poisson(law.gain / factor, law.offset)
-    assert isinstance(law, Gaussian | ClippedGaussian)
-    return type(law)(law.sigma * factor**0.5)
+        wider: NoiseLaw = replace(
+            law, read_noise=law.read_noise / factor**0.5, gain=law.gain / factor
+        )
+    elif isinstance(law, Poisson):
+        wider = replace(law, gain=law.gain / factor)
+    else:
+        assert isinstance(law, Gaussian | ClippedGaussian)
+        wider = replace(law, sigma=law.sigma * factor**0.5)
+    return wider.with_colour(law.colour)
 
 
 def _vary_as_counts(scatter: Scatter, step: float) -> bool:
@@ -179,9 +198,11 @@ def _differs(scatter: Scatter, better: Array, worse: Array) -> bool:
     return bool(material.any()) and scatter.evidence(better, worse) > _CONVINCING
 
 
-def _smoothed(data: Array, valid: Array, blurred_axes: int) -> Array:
+def _smoothed(data: Array, valid: Array, blurred_axes: int, coloured: bool) -> Array:
     """Local means over the valid samples, so that a sample's own noise barely sets its weight."""
-    box = [7 if blurred_axes == 1 else 3] * blurred_axes
+    box = [
+        (7 if blurred_axes == 1 else 3) + (14 if blurred_axes == 1 else 2) * coloured
+    ] * blurred_axes
     total = box_sums(np.where(valid, data, 0).astype(np.float64), box, "symmetric")
     if valid.all():
         return total / np.prod(box)

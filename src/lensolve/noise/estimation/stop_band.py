@@ -12,11 +12,13 @@ import scipy.fft
 from numpy.lib.stride_tricks import sliding_window_view
 
 from ..._typing import Array, Shape
-from ..scatter import MEDIAN_SQUARE, Scatter, least_variance
+from ..scatter import Scatter, least_variance
+from .colour import Spectra, coloured_spectra
+from .welch import spread_evenly
 
 _SIDES = {1: (16, 10, 6, 4, 3, 2), 2: (8, 6, 4, 3, 2), 3: (5, 4, 3, 2)}  # by number of axes
 _MOST_PATCHES = 4096
-_ENOUGH_PATCHES = 200
+_FEWEST, _ENOUGH_PATCHES = 20, 200
 
 
 def measure(data: Array, valid: Array, psf: Array, keep_zeros: bool = False) -> Scatter:
@@ -37,47 +39,46 @@ def measure(data: Array, valid: Array, psf: Array, keep_zeros: bool = False) -> 
     gains, patterns = _patterns(psf, shape[len(shape) - psf.ndim :])
     power = patches @ patterns
     power *= power
+    whole = Scatter(unit, None, None, 1, independence, floor, zeros=zeros[kept])
+    enough = len(patches) >= _FEWEST and gains.size >= 12
+    if enough and (spectra := coloured_spectra(data, valid, psf, unit)):
+        waves = patterns.T.reshape(-1, *shape[len(shape) - psf.ndim :])
+        return _coloured(whole, patches, waves, power, spectra)
+
     split = gains.size - max(gains.size // 4, 1)
     loud, quiet = slice(max(split, 1)), slice(split, None)
+    scatter = _scatter(whole, patches, patterns[:, quiet], power[:, quiet])
+    if len(patches) < _FEWEST or gains.size < 3:
+        return scatter
     # Patterns nearer the stop band foretell its signal better, down to where noise takes over.
     weights = 1 / (gains[loud] + max(1e-3 * gains[0], 10 * gains[quiet].mean()))
-    weights /= weights.sum()
-    structure = power[:, loud] @ weights
-    # Each sample counts towards a patch's level as it does towards its power.
-    level = patches @ np.mean(patterns[:, quiet] ** 2, axis=1)
-    noise, freedom = power[:, quiet].mean(axis=1), gains[quiet].size
-    scatter = Scatter(unit, level, noise, freedom, independence, floor, zeros=zeros[kept])
-    if len(patches) < 20 or gains.size < 3:
-        return scatter
-    scatter = scatter.cleaned(structure)
-
-    slope, base = scatter.line_from_darkest
-    variance = np.maximum(slope * np.maximum(level - scatter.darkest, 0) + base, floor)
-    top = slice(max(gains.size // 6, 3))
-    strength = power[:, top].mean(axis=1) / gains[top].mean() / variance
-    excess = _excess(power, variance, strength, gains, independence)
-    if excess == 1:
-        return scatter
-    return replace(scatter, power=scatter.power * excess, leak=scatter.leak * excess)
+    return scatter.cleaned(power[:, loud] @ (weights / weights.sum()))
 
 
-def _excess(
-    power: Array, variance: Array, strength: Array, gains: Array, independence: float
-) -> float:
-    """How much stronger the noise is just past the pass band than in the quietest patterns.
+def _scatter(whole: Scatter, patches: Array, patterns: Array, power: Array) -> Scatter:
+    """Each sample counts towards a patch's level as it does towards its power."""
+    level = patches @ np.mean(patterns**2, axis=1)
+    return replace(whole, level=level, power=power.mean(axis=1), freedom=patterns.shape[1])
 
-    Resampling smooths noise, but what disturbs a restoration is the noise beside the signal.
-    """
-    calm = strength <= np.quantile(strength, 0.3)
-    ranked = np.sort(np.ascontiguousarray(power[calm].T) / variance[calm])  # faster than a median
-    spectrum = (ranked[:, (calm.sum() - 1) // 2] + ranked[:, calm.sum() // 2]) / (2 * MEDIAN_SQUARE)
-    signal = np.median(strength[calm]) * gains
-    past = np.flatnonzero(signal < 0.05 * spectrum)[: max(gains.size // 6, 3)]
-    if not past.size:
-        return 1.0
-    excess = float(np.median(spectrum[past] - signal[past]))
-    error = np.sqrt(5.4 / (calm.sum() * past.size * independence))
-    return excess if excess > 1.2 + 3 * error else 1.0
+
+def _coloured(
+    whole: Scatter, patches: Array, patterns: Array, power: Array, spectra: Spectra
+) -> Scatter:
+    """The growth of the noise with the level is measured far from the scene, and its size is that
+    in the `spectra`."""
+    waves = abs(scipy.fft.fftn(patterns, spectra.noise.shape)) ** 2
+    noise, scene = (np.tensordot(waves, s, s.ndim) / s.size for s in (spectra.noise, spectra.scene))
+    power, scene = power / noise, scene / noise
+    loud, rest = np.split(np.argsort(-scene), [len(noise) // 5])
+    # The floor may be rounding, which does not grow with the level.
+    cost = scene + 0.3 * (spectra.colour.floor / noise) ** 2 + 3e-4 * noise.max() / noise
+    quiet = rest[np.argsort(cost[rest])[: len(noise) // 4]]
+    scatter = _scatter(whole, patches, patterns[quiet].reshape(len(quiet), -1).T, power[:, quiet])
+    scatter = scatter.cleaned(np.average(power[:, loud], 1, 1 / (scene[loud] + 10)))
+    ratios = spectra.variances / scatter.variance_at(spectra.levels)
+    factor = np.quantile(ratios, 0.6)  # the calmer patches were chosen for having less
+    power, leak = scatter.power * factor, scatter.leak * factor
+    return replace(scatter, power=power, leak=leak, colour=spectra.colour)
 
 
 def _patches(data: Array, valid: Array, blurred_axes: int) -> tuple[Array, Shape, float]:
@@ -94,10 +95,7 @@ def _patches(data: Array, valid: Array, blurred_axes: int) -> tuple[Array, Shape
         )
         places = np.array(data.shape) - shape + 1
         total = int(places.prod())
-        # Multiples of the golden ratio spread evenly, and line up with no row length.
-        index = np.arange(min(total, tries))
-        if total > tries:
-            index = (index * 0.6180339887498949 % 1 * total).astype(int)
+        index = spread_evenly(total, tries)
         corners = np.array(np.unravel_index(index, places))
         if count < valid.size:
             whole = sliding_window_view(valid, shape)[*corners].reshape(index.size, -1).all(axis=1)

@@ -64,6 +64,7 @@ class Roughness(Quadratic):
         parts = precisions * roughness ** np.arange(precisions.size)
         order = parts @ np.arange(parts.size) / parts.sum()
         textured = float(np.clip((_STEEP - order) / (_STEEP - _ROUGH), 0, 1))
+        textured = 1.0 if data.coloured else textured  # such noise is not told from texture
         precisions[1:] *= 1 - textured
         precisions[1] += textured * parts[1:].sum() / roughness
         around = xp.exp(-data.pyramid.smooth(xp.log(self.weight), 5))

@@ -1,0 +1,141 @@
+"""The spectrum of noise that was interpolated, smoothed or compressed.
+
+Such noise is weakest in the finest detail, where that of a raw frame is measured. It is told from
+the scene by what the blur does not pass. Welch's spectrum of the calmer patches is fitted as
+
+    power(f) = blur(f) * exp(level - slope log(f) - bend f²) + noise(f),
+
+first with white noise and then with a `Colour`, which must earn its place.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ..._typing import Array
+from ...solvers.scoring import scoring_minimum
+from ..colour import Colour
+from .welch import Welch
+
+# Chosen on the development scenes.
+_HIGHEST = 0.6  # cycles a sample; past it lies nothing that a restoration would amplify
+_NARROWER = 0.8  # the exponent that makes a blur's power that of one a tenth narrower
+_LEAK = 1e-6  # of the greatest power, below which the taper shows nothing truly
+_SEEN, _RISE = 10, 1.15  # over that, a scene must rise by this in its logarithm, to show noise
+_MISFIT, _FREEDOM = 0.15, 6  # of Student's t for the model's own faults, in the log of a power
+_CONVINCING = 15.0  # in chi-square
+_GAIN, _BAD = 0.3, 2.0  # the same for each bin: that colour must gain, unless white leaves this
+_HIDDEN = 0.3  # the scene's least share of white noise's power, from which that is not seen
+_CAUTION = 1.5  # the log-probability gained by noise e times larger, as too little does more harm
+#: Of the scene's level, slope and bend, and the logarithms of floor, excess and knee; and the order.
+_LIMITS = np.array([(-30, 30), (0, 5), (0, 300), (-30, 5), (-30, 30), (-2.3, -0.5), (1.6, 2.5)])
+_NATURAL = np.array([_LIMITS[0], (1.5, 5), *_LIMITS[2:]])
+_EXCESS = 4  # its place among them
+
+
+class Spectra(NamedTuple):
+    colour: Colour
+    #: The power of the noise and of a calm scene, at each of a patch's frequencies.
+    noise: Array
+    scene: Array
+    #: For each calm patch: its level, and the variance that goes with that colour.
+    levels: Array
+    variances: Array
+
+
+def coloured_spectra(data: Array, valid: Array, psf: Array, unit: float) -> Spectra | None:
+    """None if the noise is white, as far as the data can tell. Leading axes index frames."""
+    if (welch := Welch.of(data, valid, psf.ndim, unit)) is None:
+        return None
+    frequency, blur = welch.frequency, welch.blur(psf) ** _NARROWER
+    used = welch.usable & (frequency < _HIGHEST)
+    power = welch.typical[used]
+    if power.size < 12 or not power.any():
+        return None
+    bins = _Bins(frequency[used], blur[used], power + _LEAK * power.max(), welch.independent)
+    if not bins.shows_noise or (found := bins.coloured_fit()) is None:
+        return None
+    frequency = frequency.clip(frequency[used].min())
+    scene, floor, excess = _terms(found, frequency, blur)
+    noise = floor + excess
+    # Each octave counts as far as noise and scene weigh alike in it, and the noise is strong.
+    harm = scene * noise**2 / (scene + noise) ** 2 / frequency ** (psf.ndim - 1)
+    reference = np.average(noise, weights=harm)
+    shares = (noise / (noise + scene)) ** 2 * (noise / reference).clip(0, 0.5) * used
+    variances = welch.means(shares * reference / (noise + scene) / shares.sum())
+    sizes = np.exp(found[3:6]) / [reference, reference, 1]
+    colour = Colour(*sizes.tolist(), float(found[6]))
+    return Spectra(colour, noise / reference, scene / reference, welch.levels, variances)
+
+
+class _Bins:
+    """Means over like frequencies and gains of the blur: of those two, and of the power."""
+
+    def __init__(self, frequency: Array, blur: Array, power: Array, patches: float) -> None:
+        keys = (8 * np.log(frequency * 1e3)).astype(int) * 64 - np.log(blur.clip(1e-9)).astype(int)
+        _, index, counts = np.unique(keys, return_inverse=True, return_counts=True)
+        self.frequency, self.blur, power = (
+            np.bincount(index, values) / counts for values in (frequency, blur, power)
+        )
+        self.logs, self.weights = (
+            np.log(power / power.min()),
+            1 / (_MISFIT**2 + 4 / counts / patches),
+        )
+
+    @property
+    def shows_noise(self) -> bool:
+        """Whether a scene alone would have to grow stronger with the frequency."""
+        order = np.argsort(self.frequency)
+        logs, scene = self.logs[order], (self.logs - np.log(self.blur))[order]
+        rise = scene - np.minimum.accumulate(scene + 1.5 * self.weights[order] ** -0.5)
+        return bool(rise[logs > logs.max() + np.log(_SEEN * _LEAK)].max() > _RISE)
+
+    def coloured_fit(self) -> Array:
+        """Its parameters; None if white noise will do."""
+        frequency, logs, lowest = self.frequency, self.logs, self.frequency.argmin()
+        start = [logs[lowest] - np.log(self.blur[lowest] * (0.1 / frequency[lowest]) ** 2), 2, 0]
+        white, misfit = self._fit([[*start, 0]], _LIMITS)
+        scene, floor, _ = _terms(white, frequency, self.blur)
+        if (scene > floor * _HIDDEN).all():  # then a scene that looks white is likelier to be noise
+            white, misfit = self._fit([[*start, 0]], _NATURAL)
+        if misfit < _CONVINCING + len(logs) / 2:
+            return None
+        starts = [
+            [*start, white[3] - 1, logs[abs(frequency - knee).argmin()] + 1, np.log(knee), 2]
+            for knee in (0.12, 0.25)
+        ]
+        found, rest = self._fit(starts, _NATURAL)
+        is_better = misfit - rest > _CONVINCING + _GAIN * len(logs)
+        return found if is_better or misfit > _BAD * len(logs) else None
+
+    def _fit(self, starts: list, limits: Array) -> tuple[Array, float]:
+        """The best of the fits from these, and its chi-square."""
+        limits = limits[: len(starts[0])]
+        fits = [scoring_minimum(self._cost, np.array(s, float), limits, 1e-2) for s in starts]
+        best = min(fits, key=lambda fit: self._cost(fit)[0])
+        return best, 2 * (self._cost(best)[0] + _CAUTION * best[_EXCESS : _EXCESS + 1].sum())
+
+    def _cost(self, parameters: Array) -> tuple[float, Array, Array]:
+        f = self.frequency
+        scene, floor, excess = _terms(parameters, f, self.blur)
+        rows = [scene, -scene * np.log(f / 0.1), -scene * f * f, floor + 0 * f]
+        if len(parameters) > _EXCESS:
+            ratio, order = np.log(f) - parameters[5], parameters[6]
+            fall = excess * np.exp(order * ratio)
+            rows += [excess, fall * order, -fall * ratio]
+        total = scene + floor + excess
+        errors, slopes = np.log(total) - self.logs, np.array(rows) / total
+        squares = 1 + self.weights * errors**2 / _FREEDOM
+        weighted = slopes * (self.weights / squares)
+        caution = _CAUTION * (np.arange(len(parameters)) == _EXCESS)
+        value = _FREEDOM / 2 * np.log(squares).sum() - caution @ parameters
+        return value, weighted @ errors - caution, weighted @ slopes.T
+
+
+def _terms(parameters: Array, frequency: Array, blur: Array) -> tuple[Array, Array, Array]:
+    """The power of the scene, of the noise's floor, and of its excess."""
+    level, slope, bend, floor, *colour = parameters
+    scene = blur * np.exp(level - slope * np.log(frequency / 0.1) - bend * frequency**2)
+    if not colour:
+        return scene, np.exp(floor), 0.0
+    return scene, np.exp(floor), Colour(0, *np.exp(colour[:2]), colour[2]).power(frequency)
