@@ -126,7 +126,8 @@ def noiseless(mean, rng):
 
 
 def subtracted_sky(mean, rng):
-    return Readout(counts(mean + mean.max(), rng) - mean.max())
+    sky = mean.max().round()
+    return Readout(counts(mean + sky, rng) - sky)
 
 
 def clipped(mean, rng):

@@ -378,6 +378,7 @@ class Cpu:
         - "gaussian": ``(scale * (mean - y))² / 2``
         - "poisson": ``u - y + y log(y / u)``, or NaN if y is negative by more than rounding (0.001)
         - "poisson_gaussian": ``-log p(y | u, variance) - log(2 pi (max(y, 0) + variance)) / 2``
+        - "shifted_poisson": a function whose derivative is ``(u - y) / (u + variance)``
         - "high_count": ``((u - y)² / u + log(u / max(y, 1))) / 2``
         - "log_normal": ``log(u)² / (2 variance)``
 

@@ -20,9 +20,9 @@ cdef enum:
     LONGEST_SUM = 256  # twice what any valid input needs; it stops the others
 
 cdef enum Law:
-    GAUSSIAN, POISSON, POISSON_GAUSSIAN, HIGH_COUNT, LOG_NORMAL
+    GAUSSIAN, POISSON, POISSON_GAUSSIAN, HIGH_COUNT, LOG_NORMAL, SHIFTED_POISSON
 
-LAWS = ("gaussian", "poisson", "poisson_gaussian", "high_count", "log_normal")
+LAWS = ("gaussian", "poisson", "poisson_gaussian", "high_count", "log_normal", "shifted_poisson")
 
 ctypedef struct Job:
     Law law
@@ -70,6 +70,18 @@ cdef inline void log_normal(real u, real variance, real* term, real* slope) noex
     cdef real gap = log_ratio(u, <real>1), pull = gap / variance
     term[0] = <real>0.5 * gap * pull
     slope[0] = pull / u
+
+
+cdef void shifted_poisson(
+    const real* y, const real* u, const real* variance, real* term, real* slope, int size
+) noexcept nogil:
+    """Poisson's misfit with the variance added to both. A count that is still negative counts."""
+    cdef int i
+    for i in range(size):
+        term[i] = deviance(larger(y[i] + variance[i], <real>0), u[i] + variance[i])
+    for i in range(size):
+        term[i] -= smaller(y[i] + variance[i], <real>0) * log_ratio(u[i] + variance[i], variance[i])
+        slope[i] = (u[i] - y[i]) / (u[i] + variance[i])
 
 
 cdef void rough_rates(
@@ -268,6 +280,8 @@ cdef void positive_law(
             negative |= y[i] < <real>-1e-3
         if negative:
             term[0] = NAN
+    elif job.law == SHIFTED_POISSON:
+        shifted_poisson(y, u, variance, term, slope, size)
     elif job.law == HIGH_COUNT:
         for i in range(size):
             high_count(y[i], u[i], &term[i], &slope[i])

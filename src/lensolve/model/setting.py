@@ -12,7 +12,7 @@ from .._arrays import as_real
 from .._errors import DataError
 from .._kernels import Cpu
 from .._typing import Array, Shape
-from ..noise import NoiseLaw
+from ..noise import NoiseLaw, QuasiPoisson
 from ..operators import Convolution, Operator
 from ..priors import Grid, Prior
 from ..sources import Catalogue
@@ -60,7 +60,9 @@ class Setting:
     def model(self, law: NoiseLaw, dtype: Any) -> Model:
         """In units that bring the data and the scene near one, which float32 needs."""
         data, (source, gain), device = self.data, self._normalised, self.device
-        unit = self._reach(law.offset)
+        unit, pedestal = self._reach(law.offset), 0.0
+        if isinstance(law, QuasiPoisson) and np.min(self.bounds[0]) < 0:
+            law, pedestal = law.lowered()
         exposure = float(np.broadcast_to(self.exposure, data.values.shape).mean(where=data.valid))
         lens = None
         if self.blur:
@@ -71,7 +73,7 @@ class Setting:
         grid = Grid(self.shape, self.boundary, dtype, unit / (exposure * gain), device, frame)
         shares, background, catalogue = (
             self.exposure / exposure,
-            self.background / unit,
+            (self.background + pedestal) / unit,
             self.catalogue,
         )
         if catalogue:

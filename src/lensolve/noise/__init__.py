@@ -8,7 +8,7 @@ from .law import NoiseLaw
 from .likelihood import Likelihood
 from .multiplicative import LogNormal, Multiplicative
 from .poisson import HighCount, Poisson
-from .poisson_gaussian import PoissonGaussian
+from .poisson_gaussian import PoissonGaussian, QuasiPoisson
 from .scatter import MEDIAN_SQUARE
 
 __all__ = [
@@ -23,5 +23,6 @@ __all__ = [
     "NoiseLaw",
     "Poisson",
     "PoissonGaussian",
+    "QuasiPoisson",
     "estimate",
 ]

@@ -144,9 +144,9 @@ class Likelihood:
         mean = mean.reshape(self._data.shape)
         if form is not None and form.law == "gaussian":
             weights = xp.broadcast_to(form.scale * form.scale, mean.shape).copy()
-        elif form is not None and form.law in ("poisson", "poisson_gaussian"):
+        elif form is not None and "poisson" in form.law:
             weights = xp.maximum(form.scale * mean, self._least_count)
-            if form.law == "poisson_gaussian":
+            if form.law != "poisson":
                 weights += form.variance
             xp.divide(form.scale * form.scale, weights, out=weights)
         else:
@@ -177,7 +177,7 @@ class Likelihood:
         at = self._in_data_units(mean)
         if self.positive:
             at = np.maximum(at, self._floor)
-        if self._form is not None:
+        if self._form is not None and self._form.law != "shifted_poisson":  # which is no density
             gradient = self.device.xp.empty_like(mean)
             value = self._baseline - self.device.misfit(
                 *self._form, mean, gradient, self._kernel_floor

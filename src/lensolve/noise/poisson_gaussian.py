@@ -109,6 +109,27 @@ class PoissonGaussian(NoiseLaw):
         return terms, slope
 
 
+@dataclass(frozen=True)
+class QuasiPoisson(PoissonGaussian):
+    """`PoissonGaussian` for a solver that trusts only its mean and its variance (Wedderburn 1974).
+
+    The score is then linear in the reading, so that the flux comes out right even if the readings
+    are not truly counts, as after an electron multiplier or an interpolation.
+    """
+
+    def kernel_form(self, data: Array, unit: float) -> KernelForm:
+        return super().kernel_form(data, unit)._replace(law="shifted_poisson")
+
+    def lowered(self) -> tuple["QuasiPoisson", Array]:
+        """The same law for a mean that is raised by a pedestal, and that pedestal.
+
+        Half of the read noise then counts as light, so the true mean may go somewhat negative.
+        """
+        pedestal = self.read_noise**2 / 2 / self.gain
+        law = QuasiPoisson(self.read_noise / 2**0.5, self.gain, self.offset - pedestal)
+        return law.with_colour(self.colour), pedestal
+
+
 def _summed_tail(y: Array, u: Array, s: Array) -> tuple[Array, Array]:
     """``-log P(count + read noise >= y)`` and its derivative, summed over the counts near y."""
     if np.ptp(y) == np.ptp(s) == 0:

@@ -123,7 +123,7 @@ class SolvedFrame(Solved):
         mean = self._mean().astype(float) * likelihood.unit
         if likelihood.positive:
             mean = mean.clip(0, None)  # rounding in the blur
-        return (mean + self._device.xp.asarray(self.noise.offset)).astype(self.estimate.dtype)
+        return (mean + self._device.xp.asarray(likelihood.law.offset)).astype(self.estimate.dtype)
 
     @cached_property
     def residuals(self) -> Array:

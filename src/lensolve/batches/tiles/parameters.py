@@ -107,7 +107,7 @@ def _frame_parameters(frame: Request) -> tuple[dict[str, Any], list[int], bool]:
     law = completed(stack.noise, changes["noise"])
     values, valid = readings_of(stack)
     valid = valid & np.isfinite(values)
-    negative = goes_negative(law, values, valid, stack.background, len(frame.axes))
+    negative = goes_negative(law, values, valid, stack.background, len(frame.axes), frame.adaptive)
     return changes, reach, bool(negative.any())
 
 

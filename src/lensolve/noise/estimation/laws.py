@@ -9,11 +9,11 @@ from scipy.special import chdtri
 from ..._boxes import box_sums
 from ..._errors import DataError
 from ..._typing import Array
-from ..clipped import ClippedGaussian, clipped_law
+from ..clipped import ClippedGaussian, clipping
 from ..gaussian import Gaussian
 from ..law import NoiseLaw
 from ..poisson import Poisson
-from ..poisson_gaussian import LEAST_READ_NOISE, PoissonGaussian
+from ..poisson_gaussian import LEAST_READ_NOISE, PoissonGaussian, QuasiPoisson
 from ..scatter import Scatter
 from .stop_band import measure
 
@@ -43,7 +43,7 @@ def estimate(
     - `Gaussian`, if the variance does not grow with the signal, or the signal goes negative,
       unless the data are small features among zeros, which a constant variance would not leave;
     - `Poisson` with a fitted gain, if the variance is proportional to the signal;
-    - `PoissonGaussian`, if it is that plus a constant;
+    - `QuasiPoisson`, if it is that plus a constant;
     - `Gaussian` with a map of deviations, if it is that less a constant. That means an offset,
       but one that read noise confounds, and a wrong offset would shift the result.
     """
@@ -77,14 +77,17 @@ def _chosen(
     raw = step and readings.min() >= 0 and not scatter.colour
     if raw and _vary_as_counts(scatter, step / scatter.unit):
         return Poisson(1 / step)
-    if clipped := clipped_law(readings, step, partial(measure, data, valid, psf, keep_zeros=True)):
-        return clipped
+    smoothed = partial(_smoothed, data, valid, psf.ndim, bool(scatter.colour))
+    if found := clipping(readings, step, partial(measure, data, valid, psf, keep_zeros=True)):
+        variance, slope = found
+        grows = maps and slope * float(readings.max()) > (_MATERIAL - 1) * variance
+        return ClippedGaussian(np.sqrt(variance + (slope * smoothed() if grows else 0)), step)
 
     rise = np.maximum(scatter.level - scatter.darkest, 0)
     slope, dark = scatter.line_from_darkest
     curve, constant = slope * rise + max(dark, scatter.floor), scatter.constant()
     negative = scatter.darkest < -2 * np.sqrt(curve.min())
-    if negative or not _differs(scatter, curve, constant):
+    if (negative and not maps) or not _differs(scatter, curve, constant):
         if _are_islands(data, valid, readings):
             return Poisson(1 / (step or _FAINTEST * float(readings.max())))
         # Coarse rounding leaves smooth parts flat, so that their error goes unseen.
@@ -98,9 +101,9 @@ def _chosen(
     signal = np.maximum(scatter.level, 0)
     photon, base = scatter.line()
     raised = slope * scatter.darkest > dark + 2 * slope * np.sqrt(dark + scatter.floor)
-    if maps and raised and _differs(scatter, curve, photon * signal + base):
+    if negative or (maps and raised and _differs(scatter, curve, photon * signal + base)):
         rise = (
-            _smoothed(data, valid, psf.ndim, bool(scatter.colour)) / scatter.unit - scatter.darkest
+            smoothed() / scatter.unit - scatter.darkest
         )
         least = max(dark, np.quantile(curve, 0.05))
         return Gaussian(np.sqrt(np.maximum(slope * rise + dark, least)) * scatter.unit)
@@ -109,7 +112,7 @@ def _chosen(
         return Poisson(1 / (proportion * scatter.unit))
     if not photon:
         return Gaussian(np.sqrt(constant) * scatter.unit)
-    return PoissonGaussian(
+    return QuasiPoisson(
         max(np.sqrt(base) / photon, LEAST_READ_NOISE), 1 / (photon * scatter.unit)
     )
 
@@ -199,11 +202,12 @@ def _differs(scatter: Scatter, better: Array, worse: Array) -> bool:
 
 
 def _smoothed(data: Array, valid: Array, blurred_axes: int, coloured: bool) -> Array:
-    """Local means over the valid samples, so that a sample's own noise barely sets its weight."""
+    """Local means over the valid samples. A weight that followed a sample's own noise would bias
+    the flux, so the sample is left out unless it stands far above its neighbours."""
     box = [
         (7 if blurred_axes == 1 else 3) + (14 if blurred_axes == 1 else 2) * coloured
     ] * blurred_axes
-    total = box_sums(np.where(valid, data, 0).astype(np.float64), box, "symmetric")
-    if valid.all():
-        return total / np.prod(box)
-    return total / np.maximum(box_sums(valid.astype(np.uint16), box, "symmetric"), 1)
+    values = np.where(valid, data, 0).astype(np.float64)
+    total, counts = (box_sums(array, box, "symmetric") for array in (values, 1.0 * valid))
+    own = valid & (values < 2 * total / counts.clip(1) + 4 * np.median(abs(np.diff(values))))
+    return (total - own * values) / (counts - own).clip(1)

@@ -76,7 +76,7 @@ def _coloured(
     scatter = _scatter(whole, patches, patterns[quiet].reshape(len(quiet), -1).T, power[:, quiet])
     scatter = scatter.cleaned(np.average(power[:, loud], 1, 1 / (scene[loud] + 10)))
     ratios = spectra.variances / scatter.variance_at(spectra.levels)
-    factor = np.quantile(ratios, 0.6)  # the calmer patches were chosen for having less
+    factor = np.quantile(ratios, 0.7)  # the calmer patches were chosen for having less
     power, leak = scatter.power * factor, scatter.leak * factor
     return replace(scatter, power=power, leak=leak, colour=spectra.colour)
 
