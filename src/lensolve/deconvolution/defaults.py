@@ -76,7 +76,9 @@ def plan_frame(request: Request, optics: Optics) -> tuple[Setting, NoiseLaw]:
     setting, law = sound_setting(request, optics)
     values, valid = setting.data.values, setting.data.valid
     automatic = is_automatic(request.bounds)
-    if automatic and goes_negative(law, values, valid, setting.background, values.ndim, request.adaptive):
+    if automatic and goes_negative(
+        law, values, valid, setting.background, values.ndim, request.adaptive
+    ):
         setting = replace(setting, bounds=(-np.inf, np.inf))
     return setting, law
 

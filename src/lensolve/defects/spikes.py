@@ -105,7 +105,7 @@ class _Search:
         ordered = np.sort(rows, axis=1)
         height = rows[:, centre] - ordered[:, centre]
         errors = rows @ filters * np.sign(height)[:, None]
-        ranges = self.predictors.ranges(ordered)[..., None]
+        ranges = np.maximum(self.predictors.ranges(ordered), noise)[..., None]
         excuse = (self.predictors.sharpness[:, None] * ranges).min(axis=0)
         excuse = np.maximum(excuse, least[:, None] * ranges[0])
         # A sample that was filled in, or mirrored, may be wrong by as much as the others differ.

@@ -50,6 +50,8 @@ class Setting:
     chosen: dict[str, str] = field(default_factory=dict)
     #: The factor by which inferred noise was raised, to cover what the model cannot fit.
     widening: float = 1.0
+    #: The share of its weight that each sample keeps, where the model does not fit; None for all.
+    trust: Array = None
     #: The sources, once they have been found.
     catalogue: Catalogue | None = None
 
@@ -81,8 +83,12 @@ class Setting:
         forward = Forward(source, grid, data.values.shape, shares, background)
         values = device.xp.asarray(data.values)
         likelihood = law.observe(values, data.valid, data.saturation, unit, dtype, device.workers)
-        if catalogue and catalogue.tempering is not None:
-            likelihood.tempering = grid.array(catalogue.tempering).reshape(data.values.shape)
+        for kept in catalogue and catalogue.tempering, self.trust:
+            if kept is not None:
+                kept = grid.array(kept).reshape(data.values.shape)
+                likelihood.tempering = kept * (
+                    1 if likelihood.tempering is None else likelihood.tempering
+                )
         with np.errstate(over="ignore"):  # a bound too far for the precision is none
             scaled = [grid.array(bound / grid.unit) for bound in self.bounds]
         low, high = (bound if bound.ndim else float(bound) for bound in scaled)

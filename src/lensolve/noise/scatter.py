@@ -12,6 +12,8 @@ from .colour import Colour
 
 MEDIAN_SQUARE = 0.455  # of a standard normal variable
 
+#: The least variance, over that of the data: where a solve iterates, and where it can factor.
+_QUIETEST = 1e-8, 1e-12
 _ROUNDS = 8
 _MOST_LEAK = 0.5
 _RARE = 1e-4  # the chance that noise alone gets a group set aside as an outlier
@@ -109,11 +111,12 @@ class Scatter:
         return max(self.floor, 1e-2 * float(np.quantile(self.power, 0.25)))
 
 
-def least_variance(values: Array) -> float:
+def least_variance(values: Array, is_line: bool = False) -> float:
     """A variance too small to matter for these values, whose largest is about 1 in size."""
     if (values == values.flat[0]).all():
         return 1e-6
-    return max(1e-8 * float(np.vdot(values, values) / values.size - values.mean() ** 2), 1e-12)
+    variance = float(np.vdot(values, values) / values.size - values.mean() ** 2)
+    return max(_QUIETEST[is_line] * variance, 1e-12)
 
 
 def residual_scatter(residuals: Array, mean: Array, leverage: float) -> Scatter:

@@ -8,7 +8,7 @@ import numpy as np
 
 from .._typing import Array
 from ..model.conditioning import Conditioning
-from ..model.hessian import Exact, Hessian
+from ..model.hessian import CHEAP, Exact, Hessian
 from ..model.information import Information
 from ..model.model import Model
 from ..priors import Grid, Penalty
@@ -22,6 +22,7 @@ from .flux import Lift
 
 _KEPT_HEIGHT = 0.4  # a lone count whose mean fell to zero at once would make the step fail
 _FIRST_SPLITS, _SPLITS = 6, 4  # iterations of splitting, in the first brief solve and in the others
+_NOISELESS = 1e7  # the square of the ratio of the highest reading to the noise
 _FIRST_STEPS = 20  # of Richardson-Lucy, before a stack's splitting
 
 
@@ -54,7 +55,13 @@ class Iterate:
         fixed = Stop(0, max_iterations=_SPLITS if self.iterations else _FIRST_SPLITS)
         if self.split(penalty, fixed) is None:
             stop = Stop(0, max_iterations=steps, least_gain=least_gain * self.model.measured.size)
-            self.descend(penalty, stop, brief=True)
+            self.descend(penalty, stop, self.needs_factor(penalty), brief=True)
+
+    def needs_factor(self, penalty: Penalty) -> bool:
+        """Whether the data have so little noise that only a factor will do, and one is cheap."""
+        if self.x.ndim > 1 or self.data.typical_weight() < _NOISELESS:
+            return False
+        return self.curvature(penalty).factor_cost <= CHEAP
 
     def split(self, penalty: Penalty, stop: Stop) -> bool | None:
         """Approach the mode by splitting, and say if it came near; None if that does not suit."""

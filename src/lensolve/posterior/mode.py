@@ -70,6 +70,8 @@ def _split_roughly(iterate: Iterate, penalty: Penalty, rtol: float) -> bool:
 
 def approach_mode(iterate: Iterate, penalty: Penalty) -> bool:
     """Take a blur's `iterate` to within a tenth of its error bars of the mode, if it can."""
+    if iterate.needs_factor(penalty):
+        return False
     curvature = Hessian(iterate.data, penalty.for_errors(iterate.x, iterate.data)[0])
     window = tuple(slice(side.start, side.stop, 2) for side in iterate.model.frame)
     w, q = (symbol.weight[window] for symbol in curvature.symbols)

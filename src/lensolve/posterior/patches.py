@@ -7,11 +7,13 @@ import numpy as np
 
 from .._typing import Array
 from ..model.model import Model
+from ..priors import Grid
+from ..solvers import cg
 from .iterate import Iterate
 from .mode import starting_point
 from .periodogram import Periodogram, patch_windows, typical_parts
 
-_RELAXATIONS = 12
+_BRIDGING = 0.03, 60  # the tolerance of a gap's filling, and its most iterations
 _FEATURELESS = 0.008  # the share of a sky's unknowns that the data may determine
 
 
@@ -39,9 +41,10 @@ class Patches:
     ) -> tuple[Array, float]:
         """The precision of each order, and the noise's variance relative to the law's."""
         # Under other laws the data's variance may be far from what their curvature suggests.
-        # Gaps and clipping add to it too, and must not pass for detail that the blur let through.
+        # Gaps, clipping and a patch's own edges add to it too, and must not pass for detail that
+        # the blur let through.
         free_noise = free_noise or not (self.law.quadratic or self.law.photon() is not None)
-        leeway = (-12 * free_noise, 12 * (free_noise or not self.whole))
+        leeway = (-12 * free_noise, 12)
         if len(orders) > 1 and (parts := typical_parts(self.signals, self.core)):
             # The parts lack the noise of what is bright, too.
             periodogram = Periodogram(parts, self.blur, self.law.colour)
@@ -69,8 +72,19 @@ def _evened(start: Iterate) -> tuple[Array, Array]:
         kept[(signal - smooth) ** 2 * data.weights > 25] = 1  # unless it stands far above its noise
         noise *= kept * kept
         signal = (smooth + kept * (signal - smooth)).reshape(shape)
-        steps = model.grid.array(0.45 * (trust == 0)).reshape(signal.shape)
-        stencil = replace(model.grid, shape=signal.shape, boundary="reflect").laplacian()
-        for _ in range(_RELAXATIONS if steps.any() else 0):  # toward a thin plate across each gap
-            signal -= steps * stencil.apply(stencil.apply(signal))
+        if (gaps := trust.reshape(shape) == 0).any():
+            signal = _bridged(signal, gaps, replace(model.grid, shape=shape, boundary="reflect"))
     return signal.reshape(shape), noise.reshape(shape)
+
+
+def _bridged(signal: Array, gaps: Array, grid: Grid) -> Array:
+    """With a thin plate across the `gaps`."""
+    stencil, (rtol, limit) = grid.laplacian(), _BRIDGING
+
+    def bending(values: Array, out: Array) -> Array:
+        stencil.apply(stencil.apply(values), out)
+        out *= gaps
+        return out
+
+    pull = bending(-signal, grid.device.xp.empty_like(signal))
+    return signal + cg(bending, pull, rtol=rtol, max_iterations=limit, device=grid.device).x

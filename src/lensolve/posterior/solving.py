@@ -14,6 +14,7 @@ from ..noise import Gaussian, NoiseLaw, estimate
 from ..noise.estimation.laws import widened
 from ..priors import Penalty, Prior
 from ..solvers import ConvergenceWarning, Solution
+from .doubt import local_trust
 from .iterate import Iterate
 from .mode import FEW, LEAST_LIMIT, approach_mode, find_mode, penalty_of, starting_point
 from .parameters import Fit, fit_parameters
@@ -46,7 +47,7 @@ def solve(
     with progress_bar(progress) as bar:
         setting = with_sources(replace(setting, tick=bar.tick), law, prior)
         bar.begin(VARIANCES if adaptive else MODE)
-        iterate, fit, penalty, widening = _start(setting, noise, prior, law, sharpness)
+        setting, iterate, fit, penalty = _start(setting, noise, prior, law, sharpness)
         gaussian = iterate.model.quadratic and penalty.quadratic and not adaptive
         by_error_bars = adaptive and rtol is None and setting.blur is not None
         bar.begin(NEAR_MODE if by_error_bars else MODE)
@@ -62,7 +63,7 @@ def solve(
         )
     model = replace(iterate.model, tick=no_progress)
     posterior = Posterior(model, penalty, iterate.x, gaussian and not model.catalogue, seeds[0])
-    setting = replace(setting, widening=widening, tick=no_progress)
+    setting = replace(setting, tick=no_progress)
     converged = converged and fit.settled
     return Result(
         SolvedFrame(setting, posterior, fit.law, fit.prior, converged, iterate.iterations, seeds[1])
@@ -156,12 +157,12 @@ def _calibrate(
 
 def _start(
     setting: Setting, noise: NoiseLaw | None, prior: Prior | None, law: NoiseLaw, sharpness: float
-) -> tuple[Iterate, Fit, Penalty, float]:
+) -> tuple[Setting, Iterate, Fit, Penalty]:
     """Fit the parameters and any local variances; again, if inferred noise proves too narrow.
 
-    The last value is the factor by which the noise was widened.
+    The setting that is returned says how far it was widened, everywhere and in places.
     """
-    spent, widening = 0, 1.0
+    spent = 0
     for attempt in range(_WIDENINGS + 1):
         iterate, fit = _calibrate(setting, noise, prior, law)
         if fit.prior is not None and sharpness:
@@ -170,12 +171,18 @@ def _start(
         spent += iterate.iterations
         if noise is not None or not iterate.iterations or attempt == _WIDENINGS:
             break
-        if (excess := iterate.data.excess_variance()) < _MISFIT:
-            break
         # What the model cannot fit is noise as far as it goes, such as an error in the PSF.
-        law, widening = widened(fit.law, excess), widening * excess**0.5
+        if (excess := iterate.data.excess_variance()) >= _MISFIT:
+            law = widened(fit.law, excess)
+            setting = replace(setting, widening=setting.widening * excess**0.5)
+        elif setting.blur and (trust := local_trust(iterate.data)) is not None:
+            setting = replace(
+                setting, trust=trust * (1 if setting.trust is None else setting.trust)
+            )
+        else:
+            break
     iterate.iterations = spent
-    return iterate, fit, penalty, widening
+    return setting, iterate, fit, penalty
 
 
 def _prepare(iterate: Iterate, prior: Prior | None) -> Penalty:

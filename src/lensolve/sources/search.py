@@ -30,6 +30,7 @@ _SEARCHES, _STRICT, _SETTLING = 16, 2, 3  # rounds: of detection, then of those 
 #: Detection goes on while the list grows by this factor, or by a source of so many deviations.
 #: Peaks are mere texture if none is such a point, and no more than this share of them are clear.
 _GROWTH, _HIDING, _YIELD = 1.05, 8.0, 0.4
+_OUTSHINING = 2.0  # the peak of a source's light over the range of the data
 _SETTLED = 0.5  # deviations
 _FREE, _HELD = 4.0, 1e9  # the precision of the size of a new source, and of a point
 
@@ -103,6 +104,7 @@ class _Search:
             )
             self.least = np.maximum(self.least, nearby / 2)
         self.level = self.local_mean(readings.values, readings.trust)
+        self._span = float(readings.values.max() - readings.values.min())
         #: The mean and the precision of a resolved source's size.
         self.size_prior = 0.0, _FREE
         #: What `_CLUTTER` is for a point: a peak among many clear stars is likely another.
@@ -207,6 +209,7 @@ class _Search:
         broad = (sources[:, SIZE] > LARGEST_SIZE / 2) & (score > _PROVISIONAL)
         large[pairs[broad[pairs].all(axis=1)]] = True  # parts of one larger object
         self.oversized = np.vstack([self.oversized, found["size"][large & (score > _PROVISIONAL)]])
+        score[self._outshine_the_data()] = 0
         score[large | ~self.detector.sees(sources[:, POSITION])] = 0
         dropped = (score < threshold) | (self.significance(final=True) < _HOPELESS)
         pairs = pairs[(score[pairs] > 0).all(axis=1)]
@@ -225,6 +228,15 @@ class _Search:
     def catalogue(self) -> Catalogue:
         sky = Sky(self.level, self.weights, self.local_mean, self._fine_mean)
         return finished(self.found, self.calibration, self.readings.values, sky)
+
+    def _outshine_the_data(self) -> Array:
+        """The sources whose fit has run away, as it may where there is next to no noise."""
+        sources, values = self.sources, self.readings.values
+        peaks = (
+            sources[:, FLUX] * self.response.psf.max() / (1 + sources[:, SIZE]) ** (values.ndim / 2)
+        )
+        seen = self.response.holds(sources[:, POSITION]) & ~self.readings.saturated.any()
+        return seen & (peaks > _OUTSHINING * self._span)
 
     def _disturb(self, changed: Array) -> None:
         """Mark the sources whose windows reach these."""

@@ -102,9 +102,7 @@ def _chosen(
     photon, base = scatter.line()
     raised = slope * scatter.darkest > dark + 2 * slope * np.sqrt(dark + scatter.floor)
     if negative or (maps and raised and _differs(scatter, curve, photon * signal + base)):
-        rise = (
-            smoothed() / scatter.unit - scatter.darkest
-        )
+        rise = smoothed() / scatter.unit - scatter.darkest
         least = max(dark, np.quantile(curve, 0.05))
         return Gaussian(np.sqrt(np.maximum(slope * rise + dark, least)) * scatter.unit)
     proportion, _ = scatter.line(base=0)
@@ -112,9 +110,7 @@ def _chosen(
         return Poisson(1 / (proportion * scatter.unit))
     if not photon:
         return Gaussian(np.sqrt(constant) * scatter.unit)
-    return QuasiPoisson(
-        max(np.sqrt(base) / photon, LEAST_READ_NOISE), 1 / (photon * scatter.unit)
-    )
+    return QuasiPoisson(max(np.sqrt(base) / photon, LEAST_READ_NOISE), 1 / (photon * scatter.unit))
 
 
 def lattice_step(readings: Array) -> float:

@@ -18,6 +18,7 @@ from .welch import spread_evenly
 
 _SIDES = {1: (16, 10, 6, 4, 3, 2), 2: (8, 6, 4, 3, 2), 3: (5, 4, 3, 2)}  # by number of axes
 _MOST_PATCHES = 4096
+_DISAGREEMENT = 100.0
 _FEWEST, _ENOUGH_PATCHES = 20, 200
 
 
@@ -26,7 +27,7 @@ def measure(data: Array, valid: Array, psf: Array, keep_zeros: bool = False) -> 
     patches, shape, independence = _patches(data, valid, psf.ndim)
     unit = float(max(patches.max(), -patches.min())) or 1.0
     patches /= unit
-    floor = least_variance(patches)
+    floor = least_variance(patches, psf.ndim == 1)
     # Padded, clipped and empty parts show no noise, and so say nothing of it.
     varied = (patches != patches[:, :1]).any(axis=1)
     if not varied.any():
@@ -43,7 +44,8 @@ def measure(data: Array, valid: Array, psf: Array, keep_zeros: bool = False) -> 
     enough = len(patches) >= _FEWEST and gains.size >= 12
     if enough and (spectra := coloured_spectra(data, valid, psf, unit)):
         waves = patterns.T.reshape(-1, *shape[len(shape) - psf.ndim :])
-        return _coloured(whole, patches, waves, power, spectra)
+        if scatter := _coloured(whole, patches, waves, power, spectra):
+            return scatter
 
     split = gains.size - max(gains.size // 4, 1)
     loud, quiet = slice(max(split, 1)), slice(split, None)
@@ -63,9 +65,9 @@ def _scatter(whole: Scatter, patches: Array, patterns: Array, power: Array) -> S
 
 def _coloured(
     whole: Scatter, patches: Array, patterns: Array, power: Array, spectra: Spectra
-) -> Scatter:
+) -> Scatter | None:
     """The growth of the noise with the level is measured far from the scene, and its size is that
-    in the `spectra`."""
+    in the `spectra`. None if the two disagree, as they do on a scene without noise."""
     waves = abs(scipy.fft.fftn(patterns, spectra.noise.shape)) ** 2
     noise, scene = (np.tensordot(waves, s, s.ndim) / s.size for s in (spectra.noise, spectra.scene))
     power, scene = power / noise, scene / noise
@@ -77,6 +79,8 @@ def _coloured(
     scatter = scatter.cleaned(np.average(power[:, loud], 1, 1 / (scene[loud] + 10)))
     ratios = spectra.variances / scatter.variance_at(spectra.levels)
     factor = np.quantile(ratios, 0.7)  # the calmer patches were chosen for having less
+    if not 1 / _DISAGREEMENT < factor < _DISAGREEMENT:
+        return None
     power, leak = scatter.power * factor, scatter.leak * factor
     return replace(scatter, power=power, leak=leak, colour=spectra.colour)
 

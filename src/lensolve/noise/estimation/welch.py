@@ -95,7 +95,7 @@ def _patches(data: Array, valid: Array, shape: Shape) -> Array:
         patches[~known] = 0
         sums, counts = (box_sums(1.0 * array, [3] * len(shape)) for array in (patches, known))
         patches = np.where(known, patches, sums / counts.clip(1))[counts.all(axes)]
-    return patches[patches.min(axes) < patches.max(axes)]
+    return patches[np.ptp(patches, axes) > 1e-6 * abs(patches).max(initial=0)]
 
 
 @lru_cache(maxsize=4)  # the frames of a batch share it

@@ -28,6 +28,7 @@ _FEATURELESS = 0.01  # the least share of the unknowns that counts as determined
 _ITERATIONS = 12  # in a round, at most
 _STIFFENING = 1.4  # the evidence counts noise that it has fitted as signal
 _PSF_ERROR = 0.01  # relative; no detail is recovered that so small an error would fake
+_EXACT = 100.0
 _SEAM, _SEAM_ROUGHNESS = 0.1, 0.01  # the most weight half way between opposite edges; its scale
 _FIRST_PASSES, _FLUX_PASSES = 6, 8
 _STIFF = 300  # determined unknowns, under which the flux takes more steps
@@ -88,6 +89,7 @@ class _Alternation:
         )
         self.crossover = found = crossover(data, plain, plain.precisions[0], noise**-2)
 
+        self.psf_error = min(_PSF_ERROR, _EXACT * noise) if x.ndim == 1 else _PSF_ERROR
         #: How far the local spectrum overstates what the data determine.
         self.overstated = 1.0
         if data.coverage() is None:
@@ -138,7 +140,7 @@ class _Alternation:
 
     def weights(self) -> Array:
         weight = self.scene.data.symbol.weight + self.beyond
-        floor = self.covered * _PSF_ERROR**2 * self.crossover.balance
+        floor = self.covered * self.psf_error**2 * self.crossover.balance
         return self.plain.grid.device.axpby(_STIFFENING, self.weight, floor, weight)
 
     def update_scene(self, scale: float = 1.0, effort: int = 1, least_share: float = 0.0) -> float:

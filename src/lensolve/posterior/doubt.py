@@ -1,0 +1,35 @@
+"""Trusting the data less wherever the model cannot fit them.
+
+What is left there is an error of the model, such as a wrong PSF or a defect that passed for light.
+Taken at its word it is restored as detail, so it is added to the noise instead.
+"""
+
+from math import prod
+
+import numpy as np
+
+from .._boxes import box_sums
+from .._typing import Array
+from ..model.information import Information
+
+_BOX = {1: 15, 2: 7, 3: 5}  # the side over which the residuals are judged, by the number of axes
+_GROSS = 6.0  # their mean square, from which they are not noise
+
+
+def local_trust(data: Information) -> Array:
+    """The share of its weight that each sample deserves; None if they all deserve the whole."""
+    model, shape = data.model, data.model.lens.blur.range_shape  # type: ignore[union-attr]
+    likelihood, box = model.likelihood, [min(_BOX[len(shape)], n) for n in shape]
+    signal = likelihood.signal().reshape(data.mean.shape)
+    # At the larger of the two, since a stray count is no surprise where few were expected.
+    squares = (signal - data.mean) ** 2 * likelihood.weights(np.maximum(signal, data.mean))
+    squares = (squares * model.measured).reshape(shape)
+    if squares.max() < _GROSS or (means := box_sums(squares, box) / prod(box)).max() < _GROSS:
+        return None
+    # The scene moves the error about by the PSF's width, so the doubt reaches that far.
+    for axis, side in enumerate(box):
+        padded = np.pad(
+            means, [(side // 2, (side - 1) // 2) if a == axis else (0, 0) for a in range(len(box))]
+        )
+        means = np.lib.stride_tricks.sliding_window_view(padded, side, axis).max(axis=-1)
+    return (1 / (1 + (means - _GROSS / 2).clip(0) * 2)).reshape(data.mean.shape)
