@@ -90,4 +90,6 @@ class Lift:
             0.05, 2
         )
         self.values = (self.values * pyramid.from_level(factor, self.level)).clip(None, self._most)
-        return float(missing.sum()) / (float(abs(x[model.frame]).sum()) or 1.0)
+        return float(missing.sum() / model.measured.mean()) / (
+            float(abs(x[model.frame]).sum()) or 1.0
+        )

@@ -2,9 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from math import prod
 
 import numpy as np
 
+from .._boxes import box_sums
 from .._typing import Array
 from ..model.model import Model
 from ..priors import Grid
@@ -13,6 +15,8 @@ from .iterate import Iterate
 from .mode import starting_point
 from .periodogram import Periodogram, patch_windows, typical_parts
 
+_BOX = {1: 25, 2: 9, 3: 5}  # the side over which the density of gaps is taken
+_SPARSE = 0.75  # the least share of known samples round a known one, for gaps to be bridged
 _BRIDGING = 0.03, 60  # the tolerance of a gap's filling, and its most iterations
 _FEATURELESS = 0.008  # the share of a sky's unknowns that the data may determine
 
@@ -73,6 +77,13 @@ def _evened(start: Iterate) -> tuple[Array, Array]:
         noise *= kept * kept
         signal = (smooth + kept * (signal - smooth)).reshape(shape)
         if (gaps := trust.reshape(shape) == 0).any():
+            box = [_BOX[len(shape)]] * len(shape)
+            known = box_sums(model.grid.array(~gaps), box, "symmetric") / prod(box)
+            # A bridge over dense gaps would colour the noise. There each sample stands for its
+            # missing neighbours instead, which keeps the spectrum and adds white noise to it.
+            if known.mean(where=~gaps) < _SPARSE:
+                weights, smooth = ~gaps / known.clip(0.05), smooth.reshape(shape)
+                return smooth + weights * (signal - smooth), noise.reshape(shape) * weights**2
             signal = _bridged(signal, gaps, replace(model.grid, shape=shape, boundary="reflect"))
     return signal.reshape(shape), noise.reshape(shape)
 

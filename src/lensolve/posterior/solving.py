@@ -181,6 +181,8 @@ def _start(
             )
         else:
             break
+        if setting.catalogue:  # they were fitted to the same error
+            setting = with_sources(replace(setting, catalogue=None), law, prior)
     iterate.iterations = spent
     return setting, iterate, fit, penalty
 
