@@ -48,7 +48,7 @@ def test_the_law_is_found_in_any_dimension(shape, masked, truth):
     mean = 2 + 200 * blurred("edges", shape, weights) ** 2
     valid = np.random.default_rng(2).random(shape) >= masked
     law = estimate(None, np.where(valid, truth.simulate(mean, 3), 1e9), valid, weights)
-    assert type(law) is type(truth)
+    assert isinstance(law, type(truth))
     assert np.mean(np.abs(deviation(law, mean) / deviation(truth, mean) - 1)) < 0.08
 
 

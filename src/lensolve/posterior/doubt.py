@@ -7,6 +7,7 @@ Taken at its word it is restored as detail, so it is added to the noise instead.
 from math import prod
 
 import numpy as np
+import scipy
 
 from .._boxes import box_sums
 from .._typing import Array
@@ -16,8 +17,8 @@ _BOX = {1: 15, 2: 7, 3: 5}  # the side over which the residuals are judged, by t
 _GROSS = 6.0  # their mean square, from which they are not noise
 
 
-def local_trust(data: Information) -> Array:
-    """The share of its weight that each sample deserves; None if they all deserve the whole."""
+def local_trust(data: Information, before: Array) -> Array:
+    """The share of its weight that each sample deserves; None if no less than `before`."""
     model, shape = data.model, data.model.lens.blur.range_shape  # type: ignore[union-attr]
     likelihood, box = model.likelihood, [min(_BOX[len(shape)], n) for n in shape]
     signal = likelihood.signal().reshape(data.mean.shape)
@@ -27,9 +28,6 @@ def local_trust(data: Information) -> Array:
     if squares.max() < _GROSS or (means := box_sums(squares, box) / prod(box)).max() < _GROSS:
         return None
     # The scene moves the error about by the PSF's width, so the doubt reaches that far.
-    for axis, side in enumerate(box):
-        padded = np.pad(
-            means, [(side // 2, (side - 1) // 2) if a == axis else (0, 0) for a in range(len(box))]
-        )
-        means = np.lib.stride_tricks.sliding_window_view(padded, side, axis).max(axis=-1)
-    return (1 / (1 + (means - _GROSS / 2).clip(0) * 2)).reshape(data.mean.shape)
+    means = scipy.ndimage.maximum_filter(means, box)
+    trust = (1 / (1 + (2 * means - _GROSS).clip(0))).reshape(data.mean.shape)
+    return trust if before is None else trust * before

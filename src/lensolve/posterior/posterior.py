@@ -24,6 +24,7 @@ from .variances.short_blur import short_blur_variances
 from .variances.sums import SOLVES, Regions
 
 _AGREEMENT = 0.15  # of two estimates of a variance: their difference over their sum
+_COLOUR_DOUBT = 1.5  # its variance is hard to tell from the scene, and may be so much larger
 _DRAWS = 100  # which give a deviation to 7%
 #: Draws of the sources' errors, where the rest needs none, and the steps of each. Their light is
 #: blurred, so the first steps find most of its effect.
@@ -51,6 +52,9 @@ class Posterior:
     def __init__(self, model: Model, penalty: Penalty, x: Array, exact: bool, seed: Any) -> None:
         self.model, self.penalty, self.x, self.exact, self.seed = model, penalty, x, exact, seed
         self.grid, self.catalogue = model.grid, model.catalogue
+        colour = model.likelihood.law.colour
+        #: The factor on every variance. Coloured noise is strongest at the lowest frequencies.
+        self._excess = _COLOUR_DOUBT * max(colour.power(0.0), 1) if colour else 1.0
 
     def __getstate__(self) -> dict[str, Any]:
         workspace = "curvature", "_level_error"
@@ -97,7 +101,7 @@ class Posterior:
                 values = values + response**2 / _INDUCED
         if self._level_error:
             values = values + self._level_error.variances()
-        return found._replace(values=values[self.model.frame].astype(float))
+        return found._replace(values=values[self.model.frame].astype(float) * self._excess)
 
     def std(self) -> Array:
         std = self.marginals.std()
@@ -141,7 +145,7 @@ class Posterior:
         offset = solved(self.curvature, forcing, 1e-3 if self.exact else rtol)
         if self._level_error:
             offset += self._level_error.draw(rng)
-        offset = self.in_frame(offset)
+        offset = self.in_frame(offset) * self._excess**0.5
         smooth = marginals.bend(offset) if marginals else self.in_frame(self.centre) + offset
         return self.with_sources(smooth, errors)
 
@@ -204,9 +208,7 @@ class Posterior:
             sources = np.sum(slopes * catalogue.covariance_times(slopes), axis=1)
         if self._level_error:
             response += self._level_error.product(b)
-        if colour := self.model.likelihood.law.colour:  # a sum takes the lowest frequencies
-            response *= max(colour.power(0.0), 1)
-        return response[self.model.frame] * weights, sources
+        return response[self.model.frame] * weights * self._excess, sources
 
     def _forcing(self, rng: Any) -> tuple[Array, Array]:
         """A draw whose solve is one of `x` less its centre, and the sources' errors in it."""

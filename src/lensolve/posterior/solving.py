@@ -43,18 +43,25 @@ def solve(
     check_options(sharpness, rtol)
     seeds = np.random.default_rng(0 if rng is None else rng).integers(2**62, size=2).tolist()
     setting, law = setting.noting(noise, prior), law or first_law(setting, noise)
-    adaptive = bool(prior and prior.adaptive)
+    adaptive, spent = bool(prior and prior.adaptive), 0
+    by_error_bars = adaptive and rtol is None and setting.blur is not None
     with progress_bar(progress) as bar:
-        setting = with_sources(replace(setting, tick=bar.tick), law, prior)
-        bar.begin(VARIANCES if adaptive else MODE)
-        setting, iterate, fit, penalty = _start(setting, noise, prior, law, sharpness)
-        gaussian = iterate.model.quadratic and penalty.quadratic and not adaptive
-        by_error_bars = adaptive and rtol is None and setting.blur is not None
-        bar.begin(NEAR_MODE if by_error_bars else MODE)
-        rtol = rtol or (1e-4 if gaussian else _ROUGH_RTOL)
-        converged = by_error_bars and approach_mode(iterate, penalty)
-        if not converged:
-            iterate, penalty, converged = _finish(setting, fit, iterate, penalty, rtol)
+        setting = replace(setting, tick=bar.tick)
+        for attempt in range(_WIDENINGS + 1):
+            setting = with_sources(replace(setting, catalogue=None), law, prior)
+            bar.begin(VARIANCES if adaptive else MODE)
+            setting, iterate, fit, penalty = _start(setting, noise, prior, law, sharpness)
+            gaussian = iterate.model.quadratic and penalty.quadratic and not adaptive
+            bar.begin(NEAR_MODE if by_error_bars else MODE)
+            rtol = rtol or (1e-4 if gaussian else _ROUGH_RTOL)
+            converged = by_error_bars and approach_mode(iterate, penalty)
+            if not converged:
+                iterate, penalty, converged = _finish(setting, fit, iterate, penalty, rtol)
+            spent = iterate.iterations = spent + iterate.iterations
+            may_doubt = adaptive and setting.blur and noise is None and attempt < _WIDENINGS
+            if not may_doubt or (trust := local_trust(iterate.data, setting.trust)) is None:
+                break
+            setting, law = replace(setting, trust=trust), fit.law
     if not converged:
         warn(
             f"the solve did not reach rtol={rtol:g} in {iterate.iterations} iterations; "
@@ -160,7 +167,7 @@ def _start(
 ) -> tuple[Setting, Iterate, Fit, Penalty]:
     """Fit the parameters and any local variances; again, if inferred noise proves too narrow.
 
-    The setting that is returned says how far it was widened, everywhere and in places.
+    The setting that is returned says how far it was widened.
     """
     spent = 0
     for attempt in range(_WIDENINGS + 1):
@@ -172,15 +179,10 @@ def _start(
         if noise is not None or not iterate.iterations or attempt == _WIDENINGS:
             break
         # What the model cannot fit is noise as far as it goes, such as an error in the PSF.
-        if (excess := iterate.data.excess_variance()) >= _MISFIT:
-            law = widened(fit.law, excess)
-            setting = replace(setting, widening=setting.widening * excess**0.5)
-        elif setting.blur and (trust := local_trust(iterate.data)) is not None:
-            setting = replace(
-                setting, trust=trust * (1 if setting.trust is None else setting.trust)
-            )
-        else:
+        if (excess := iterate.data.excess_variance()) < _MISFIT:
             break
+        law = widened(fit.law, excess)
+        setting = replace(setting, widening=setting.widening * excess**0.5)
         if setting.catalogue:  # they were fitted to the same error
             setting = with_sources(replace(setting, catalogue=None), law, prior)
     iterate.iterations = spent

@@ -88,7 +88,7 @@ def _psf(record: Record) -> str:
 def _noise(record: Record) -> str:
     law = {k: v for k, v in record["noise"].items() if k != "colour"}
     colour = record["noise"].get("colour")
-    falling = f", falling off past {colour['knee']:.2g} cycles a sample" if colour else ""
+    falling = f", correlated, with its knee at {colour['knee']:.2g} a sample" if colour else ""
     return f"{_named(law, 'law')}{falling} ({record['chosen']['noise']})"
 
 

@@ -15,7 +15,7 @@ from ..law import NoiseLaw
 from ..poisson import Poisson
 from ..poisson_gaussian import LEAST_READ_NOISE, PoissonGaussian, QuasiPoisson
 from ..scatter import Scatter
-from .stop_band import measure
+from .stop_band import StopBand
 
 _CONVINCING = 14  # chi-square on one degree of freedom
 _FAINTEST = 1e-4  # of the peak: the photon of data that show no noise at all
@@ -60,25 +60,26 @@ def estimate(
         scatters = []
 
         def measured(values: Array) -> Scatter:
-            scatters.append(measure(values, valid, psf))
+            scatters.append(StopBand(values, valid, psf).best)
             return scatters[-1]
 
         return law.over(valid).filled(data, valid, measured).with_colour(scatters[-1].colour)
-    scatter = measure(data, valid, psf)
-    return _chosen(scatter, data, valid, readings, psf, maps).with_colour(scatter.colour)
 
-
-def _chosen(
-    scatter: Scatter, data: Array, valid: Array, readings: Array, psf: Array, maps: bool
-) -> NoiseLaw:
-    step = lattice_step(readings)
+    step, band = lattice_step(readings), StopBand(data, valid, psf)
     if step and _are_drawn_shapes(data, valid, readings):
         return Poisson(1 / (_FAINTEST * float(readings.max())))
-    raw = step and readings.min() >= 0 and not scatter.colour
-    if raw and _vary_as_counts(scatter, step / scatter.unit):
+    if step and readings.min() >= 0 and _vary_as_counts(band.white, step / band.white.unit):
         return Poisson(1 / step)
+    law = _fitted(band.best, data, valid, readings, step, psf, maps)
+    return law.with_colour(band.best.colour)
+
+
+def _fitted(
+    scatter: Scatter, data: Array, valid: Array, readings: Array, step: float, psf: Array, maps: bool
+) -> NoiseLaw:
+    """The law of readings that are not plain counts."""
     smoothed = partial(_smoothed, data, valid, psf.ndim, bool(scatter.colour))
-    if found := clipping(readings, step, partial(measure, data, valid, psf, keep_zeros=True)):
+    if found := clipping(readings, step, lambda: StopBand(data, valid, psf, keep_zeros=True).white):
         variance, slope = found
         grows = maps and slope * float(readings.max()) > (_MATERIAL - 1) * variance
         return ClippedGaussian(np.sqrt(variance + (slope * smoothed() if grows else 0)), step)

@@ -5,7 +5,8 @@ of least eigenvalue hold noise alone; those of greatest show how much signal may
 """
 
 from dataclasses import replace
-from functools import lru_cache
+from functools import cached_property, lru_cache
+from typing import Any
 
 import numpy as np
 import scipy.fft
@@ -18,71 +19,83 @@ from .welch import spread_evenly
 
 _SIDES = {1: (16, 10, 6, 4, 3, 2), 2: (8, 6, 4, 3, 2), 3: (5, 4, 3, 2)}  # by number of axes
 _MOST_PATCHES = 4096
-_DISAGREEMENT = 100.0
+_F = 1.0
+_DISAGREEMENT = 100.0  # between two measures of coloured noise, from which neither is believed
 _FEWEST, _ENOUGH_PATCHES = 20, 200
 
 
-def measure(data: Array, valid: Array, psf: Array, keep_zeros: bool = False) -> Scatter:
+class StopBand:
     """The noise of `data` patch by patch. Leading axes that `psf` lacks index frames."""
-    patches, shape, independence = _patches(data, valid, psf.ndim)
-    unit = float(max(patches.max(), -patches.min())) or 1.0
-    patches /= unit
-    floor = least_variance(patches, psf.ndim == 1)
-    # Padded, clipped and empty parts show no noise, and so say nothing of it.
-    varied = (patches != patches[:, :1]).any(axis=1)
-    if not varied.any():
-        return Scatter(unit, patches.mean(axis=1), np.zeros(len(patches)), 1, 1, floor)
-    zeros = np.count_nonzero(patches == 0, axis=1) / patches.shape[1]
-    # Where zeros are rare, a patch with many lies on the rim of such a part.
-    kept = varied if keep_zeros or np.median(zeros[varied]) else varied & (zeros < 0.1)
-    patches = patches if kept.all() else patches[kept]
 
-    gains, patterns = _patterns(psf, shape[len(shape) - psf.ndim :])
-    power = patches @ patterns
-    power *= power
-    whole = Scatter(unit, None, None, 1, independence, floor, zeros=zeros[kept])
-    enough = len(patches) >= _FEWEST and gains.size >= 12
-    if enough and (spectra := coloured_spectra(data, valid, psf, unit)):
-        waves = patterns.T.reshape(-1, *shape[len(shape) - psf.ndim :])
-        if scatter := _coloured(whole, patches, waves, power, spectra):
+    def __init__(self, data: Array, valid: Array, psf: Array, keep_zeros: bool = False) -> None:
+        self._given = data, valid, psf
+        patches, shape, independence = _patches(data, valid, psf.ndim)
+        unit = float(max(patches.max(), -patches.min())) or 1.0
+        patches /= unit
+        floor = least_variance(patches, psf.ndim == 1)
+        self._blank = Scatter(unit, patches.mean(axis=1), np.zeros(len(patches)), 1, 1, floor)
+        # Padded, clipped and empty parts show no noise, and so say nothing of it.
+        kept = (patches != patches[:, :1]).any(axis=1)
+        self._power: Array = None
+        if not kept.any():
+            return
+        zeros = np.count_nonzero(patches == 0, axis=1) / patches.shape[1]
+        # Where zeros are rare, a patch with many lies on the rim of such a part.
+        if not (keep_zeros or np.median(zeros[kept])):
+            kept &= zeros < 0.1
+        self._blank = replace(self._blank, independence=independence, zeros=zeros[kept])
+        self._patches = patches if kept.all() else patches[kept]
+        self._shape = shape[len(shape) - psf.ndim :]
+        self._gains, self._patterns = _patterns(psf, self._shape)
+        self._power = (self._patches @ self._patterns) ** 2
+
+    @cached_property
+    def white(self) -> Scatter:
+        """If the noise is taken to be the same at all frequencies."""
+        if self._power is None:
+            return self._blank
+        gains = self._gains
+        split = gains.size - max(gains.size // 4, 1)
+        loud, quiet = slice(max(split, 1)), slice(split, None)
+        scatter = self._scatter(quiet, self._power)
+        if len(self._patches) < _FEWEST or gains.size < 3:
             return scatter
+        # Patterns nearer the stop band foretell its signal better, down to where noise takes over.
+        weights = 1 / (gains[loud] + max(1e-3 * gains[0], 10 * gains[quiet].mean()))
+        return scatter.cleaned(self._power[:, loud] @ (weights / weights.sum()))
 
-    split = gains.size - max(gains.size // 4, 1)
-    loud, quiet = slice(max(split, 1)), slice(split, None)
-    scatter = _scatter(whole, patches, patterns[:, quiet], power[:, quiet])
-    if len(patches) < _FEWEST or gains.size < 3:
-        return scatter
-    # Patterns nearer the stop band foretell its signal better, down to where noise takes over.
-    weights = 1 / (gains[loud] + max(1e-3 * gains[0], 10 * gains[quiet].mean()))
-    return scatter.cleaned(power[:, loud] @ (weights / weights.sum()))
+    @cached_property
+    def best(self) -> Scatter:
+        """With the noise's colour, if it has one."""
+        if self._power is None or len(self._patches) < _FEWEST or self._gains.size < 12:
+            return self.white
+        spectra = coloured_spectra(*self._given, self._blank.unit)
+        return (spectra and self._coloured(spectra)) or self.white
 
+    def _coloured(self, spectra: Spectra) -> Scatter | None:
+        """The growth of the noise with the level is measured far from the scene, and its size is
+        that in the `spectra`. None if the two disagree, as they do on a scene without noise."""
+        waves = self._patterns.T.reshape(-1, *self._shape)
+        waves = abs(scipy.fft.fftn(waves, spectra.noise.shape)) ** 2
+        noise, scene = (np.tensordot(waves, s, s.ndim) / s.size for s in spectra[1:3])
+        power, scene = self._power / noise, scene / noise
+        loud, rest = np.split(np.argsort(-scene), [len(noise) // 5])
+        # The floor may be rounding, which does not grow with the level.
+        cost = scene + 0.3 * (spectra.colour.floor / noise) ** 2 + 3e-4 * noise.max() / noise
+        scatter = self._scatter(rest[np.argsort(cost[rest])[: len(noise) // 4]], power)
+        scatter = scatter.cleaned(np.average(power[:, loud], 1, 1 / (scene[loud] + 10)))
+        factor = _F * np.median(spectra.variances / scatter.variance_at(spectra.levels))
+        if not 1 / _DISAGREEMENT < factor < _DISAGREEMENT:
+            return None
+        power, leak = scatter.power * factor, scatter.leak * factor
+        return replace(scatter, power=power, leak=leak, colour=spectra.colour)
 
-def _scatter(whole: Scatter, patches: Array, patterns: Array, power: Array) -> Scatter:
-    """Each sample counts towards a patch's level as it does towards its power."""
-    level = patches @ np.mean(patterns**2, axis=1)
-    return replace(whole, level=level, power=power.mean(axis=1), freedom=patterns.shape[1])
-
-
-def _coloured(
-    whole: Scatter, patches: Array, patterns: Array, power: Array, spectra: Spectra
-) -> Scatter | None:
-    """The growth of the noise with the level is measured far from the scene, and its size is that
-    in the `spectra`. None if the two disagree, as they do on a scene without noise."""
-    waves = abs(scipy.fft.fftn(patterns, spectra.noise.shape)) ** 2
-    noise, scene = (np.tensordot(waves, s, s.ndim) / s.size for s in (spectra.noise, spectra.scene))
-    power, scene = power / noise, scene / noise
-    loud, rest = np.split(np.argsort(-scene), [len(noise) // 5])
-    # The floor may be rounding, which does not grow with the level.
-    cost = scene + 0.3 * (spectra.colour.floor / noise) ** 2 + 3e-4 * noise.max() / noise
-    quiet = rest[np.argsort(cost[rest])[: len(noise) // 4]]
-    scatter = _scatter(whole, patches, patterns[quiet].reshape(len(quiet), -1).T, power[:, quiet])
-    scatter = scatter.cleaned(np.average(power[:, loud], 1, 1 / (scene[loud] + 10)))
-    ratios = spectra.variances / scatter.variance_at(spectra.levels)
-    factor = np.quantile(ratios, 0.7)  # the calmer patches were chosen for having less
-    if not 1 / _DISAGREEMENT < factor < _DISAGREEMENT:
-        return None
-    power, leak = scatter.power * factor, scatter.leak * factor
-    return replace(scatter, power=power, leak=leak, colour=spectra.colour)
+    def _scatter(self, quiet: Any, power: Array) -> Scatter:
+        """Each sample counts towards a patch's level as it does towards its power."""
+        patterns = self._patterns[:, quiet]
+        level = self._patches @ np.mean(patterns**2, axis=1)
+        power = power[:, quiet].mean(axis=1)
+        return replace(self._blank, level=level, power=power, freedom=patterns.shape[1])
 
 
 def _patches(data: Array, valid: Array, blurred_axes: int) -> tuple[Array, Shape, float]:

@@ -95,7 +95,10 @@ def _patches(data: Array, valid: Array, shape: Shape) -> Array:
         patches[~known] = 0
         sums, counts = (box_sums(1.0 * array, [3] * len(shape)) for array in (patches, known))
         patches = np.where(known, patches, sums / counts.clip(1))[counts.all(axes)]
-    return patches[np.ptp(patches, axes) > 1e-6 * abs(patches).max(initial=0)]
+    patches = patches[np.ptp(patches, axes) > 1e-6 * abs(patches).max(initial=0)]
+    # One that is level far more than the others lies on the rim of an empty or clipped part.
+    level = np.mean(patches[..., 1:] == patches[..., :-1], axes)
+    return patches[level <= 2 * np.quantile(level, 0.25) + 0.1] if len(patches) else patches
 
 
 @lru_cache(maxsize=4)  # the frames of a batch share it
