@@ -20,6 +20,7 @@ from .prediction import narrowed
 _BOX = {1: 5, 2: 3, 3: 3}  # the side of the least region, by the number of axes
 _FOOT = 0.02, 0.15  # the share of an edge's height that may pass unseen: at least, and at most
 _ABRUPT = 0.15  # the share of that height by which a rim must outrun the blur
+_TELLING = 0.55  # the most of it that the blur may reach there, to be told from a step
 _CONVINCING = 3.5  # deviations
 _RARE = 0.15  # the share of the readings beside a region that may have its value
 _FLAT_FIELD = 0.05, 0.3  # how far a flat field varies: among neighbours, and over a frame
@@ -126,9 +127,12 @@ def _abrupt(values: Array, valid: Array, regions: Array, psf: Array, saturated: 
         for total, term in zip(totals, terms, strict=True):
             total += np.bincount(labels[*rim.inner], term, count + 1)
     samples, start, bound, variance, height, ties, repeats = totals
-    excess = start - bound
-    abrupt = (excess > _ABRUPT * height + 2 * step * samples) & (
-        excess**2 > _CONVINCING**2 * variance
+    excess = start - bound - _ABRUPT * height
+    # A lone rim is that of a run at a record's end, which is more often dead than dark.
+    abrupt = np.where(
+        samples == 1,
+        (excess > 0) & (height > 2 * step) & (bound < height * _TELLING),
+        (excess > 2 * step * samples) & ((start - bound) ** 2 > _CONVINCING**2 * variance),
     )
     # Faint counts and clipped noise are level by chance, and a drawing is level on both sides.
     return (abrupt & (ties < _RARE * samples) & (repeats < samples / 2))[labels]
@@ -157,6 +161,7 @@ class _Rim:
         sums = np.cumsum(profiles, axis=1)
         wide = 2 * first
         peak = (sums[:, wide:] - sums[:, :-wide]).max(axis=1) / wide - height
+        peak -= 2 * (noise / wide) ** 0.5
         photon = noise / height
         foot = np.maximum((photon / height).clip(*_FOOT), (hidden / height).clip(0, 0.9))
         ahead = np.arange(1, first + 1)

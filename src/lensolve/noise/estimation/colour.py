@@ -69,14 +69,14 @@ def coloured_spectra(data: Array, valid: Array, psf: Array, unit: float) -> Spec
 
 
 class _Bins:
-    """Means over like frequencies and gains of the blur: of those two, and of the power."""
+    """Like frequencies with like gains of the blur, and their median power."""
 
     def __init__(self, frequency: Array, blur: Array, power: Array, patches: float) -> None:
         keys = (8 * np.log(frequency * 1e3)).astype(int) * 64 - np.log(blur.clip(1e-9)).astype(int)
         _, index, counts = np.unique(keys, return_inverse=True, return_counts=True)
-        self.frequency, self.blur, power = (
-            np.bincount(index, values) / counts for values in (frequency, blur, power)
-        )
+        self.frequency, self.blur = (np.bincount(index, v) / counts for v in (frequency, blur))
+        # Noise has power in every direction, unlike a scene of stripes or a flickering lamp.
+        power = power[np.lexsort((power, index))][np.cumsum(counts) - 1 - counts // 2]
         self.logs, self.weights = (
             np.log(power / power.min()),
             1 / (_MISFIT**2 + 4 / counts / patches),

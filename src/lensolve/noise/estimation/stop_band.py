@@ -19,7 +19,6 @@ from .welch import spread_evenly
 
 _SIDES = {1: (16, 10, 6, 4, 3, 2), 2: (8, 6, 4, 3, 2), 3: (5, 4, 3, 2)}  # by number of axes
 _MOST_PATCHES = 4096
-_F = 1.0
 _DISAGREEMENT = 100.0  # between two measures of coloured noise, from which neither is believed
 _FEWEST, _ENOUGH_PATCHES = 20, 200
 
@@ -84,7 +83,7 @@ class StopBand:
         cost = scene + 0.3 * (spectra.colour.floor / noise) ** 2 + 3e-4 * noise.max() / noise
         scatter = self._scatter(rest[np.argsort(cost[rest])[: len(noise) // 4]], power)
         scatter = scatter.cleaned(np.average(power[:, loud], 1, 1 / (scene[loud] + 10)))
-        factor = _F * np.median(spectra.variances / scatter.variance_at(spectra.levels))
+        factor = np.median(spectra.variances / scatter.variance_at(spectra.levels))
         if not 1 / _DISAGREEMENT < factor < _DISAGREEMENT:
             return None
         power, leak = scatter.power * factor, scatter.leak * factor
