@@ -120,6 +120,13 @@ class Hessian:
             return None
         return Conditioning(self.model, *self.symbols, self.data.x)
 
+    @property
+    def is_hazy(self) -> bool:
+        """Whether this is a stack whose slowest modes no default solve settles."""
+        return len(self.grid.shape) == 3 and bool(
+            self.conditioning and self.conditioning.is_spectral
+        )
+
     @cached_property
     def _precondition(self) -> Product:
         if self.factor_cost <= (CHEAP / 10 if self.model.lens else AFFORDABLE):

@@ -4,6 +4,7 @@ What is left there is an error of the model, such as a wrong PSF or a defect tha
 Taken at its word it is restored as detail, so it is added to the noise instead.
 """
 
+from dataclasses import replace
 from math import prod
 
 import numpy as np
@@ -15,6 +16,7 @@ from ..model.information import Information
 
 _BOX = {1: 15, 2: 7, 3: 5}  # the side over which the residuals are judged, by the number of axes
 _GROSS = 6.0  # their mean square, from which they are not noise
+_HARMLESS = 0.005  # a relative error that the prior would not let pass for detail
 
 
 def local_trust(data: Information, before: Array) -> Array:
@@ -23,8 +25,12 @@ def local_trust(data: Information, before: Array) -> Array:
     likelihood, box = model.likelihood, [min(_BOX[len(shape)], n) for n in shape]
     signal = likelihood.signal().reshape(data.mean.shape)
     # At the larger of the two, since a stray count is no surprise where few were expected.
-    squares = (signal - data.mean) ** 2 * likelihood.weights(np.maximum(signal, data.mean))
-    squares = (squares * model.measured).reshape(shape)
+    weights = likelihood.weights(np.maximum(signal, data.mean))
+    weights /= 1 + weights * (_HARMLESS * (abs(signal) + 0.1)) ** 2
+    residuals = (signal - data.mean) * weights**0.5 * model.measured
+    # A smooth error is not amplified, so only the fine part counts.
+    stencil = replace(model.grid, shape=shape, boundary="reflect").laplacian()
+    squares = stencil.apply(residuals.reshape(shape)) ** 2
     if squares.max() < _GROSS or (means := box_sums(squares, box) / prod(box)).max() < _GROSS:
         return None
     # The scene moves the error about by the PSF's width, so the doubt reaches that far.

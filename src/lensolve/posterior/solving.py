@@ -61,6 +61,8 @@ def solve(
             may_doubt = adaptive and setting.blur and noise is None and attempt < _WIDENINGS
             if not may_doubt or (trust := local_trust(iterate.data, setting.trust)) is None:
                 break
+            if iterate.curvature(penalty).is_hazy:  # its residuals are not the model's last word
+                break
             setting, law = replace(setting, trust=trust), fit.law
     if not converged:
         warn(

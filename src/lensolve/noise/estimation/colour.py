@@ -26,9 +26,9 @@ _MISFIT, _FREEDOM = 0.15, 6  # of Student's t for the model's own faults, in the
 _CONVINCING = 15.0  # in chi-square
 _GAIN, _BAD = 0.3, 2.0  # the same for each bin: that colour must gain, unless white leaves this
 _HIDDEN = 0.3  # the scene's least share of white noise's power, from which that is not seen
-_CAUTION = 1.5  # the log-probability gained by noise e times larger, as too little does more harm
+_CAUTION = 0.5  # the log-probability gained by noise e times larger, as too little does more harm
 #: Of the scene's level, slope and bend, and the logarithms of floor, excess and knee; and the order.
-_LIMITS = np.array([(-30, 30), (0, 5), (0, 300), (-30, 5), (-30, 30), (-2.3, -0.5), (1.6, 2.5)])
+_LIMITS = np.array([(-30, 30), (0, 5), (0, 300), (-30, 5), (-30, 30), (-2.3, -0.5), (1.6, 3.5)])
 _NATURAL = np.array([_LIMITS[0], (1.5, 5), *_LIMITS[2:]])
 _EXCESS = 4  # its place among them
 
@@ -41,6 +41,8 @@ class Spectra(NamedTuple):
     #: For each calm patch: its level, and the variance that goes with that colour.
     levels: Array
     variances: Array
+    #: Whether the blur is narrow beside a patch. If not, its haze may have passed for noise.
+    trusted: bool
 
 
 def coloured_spectra(data: Array, valid: Array, psf: Array, unit: float) -> Spectra | None:
@@ -65,7 +67,9 @@ def coloured_spectra(data: Array, valid: Array, psf: Array, unit: float) -> Spec
     variances = welch.means(shares * reference / (noise + scene) / shares.sum())
     sizes = np.exp(found[3:6]) / [reference, reference, 1]
     colour = Colour(*sizes.tolist(), float(found[6]))
-    return Spectra(colour, noise / reference, scene / reference, welch.levels, variances)
+    return Spectra(
+        colour, noise / reference, scene / reference, welch.levels, variances, welch.holds(psf)
+    )
 
 
 class _Bins:

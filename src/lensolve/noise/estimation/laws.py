@@ -75,7 +75,13 @@ def estimate(
 
 
 def _fitted(
-    scatter: Scatter, data: Array, valid: Array, readings: Array, step: float, psf: Array, maps: bool
+    scatter: Scatter,
+    data: Array,
+    valid: Array,
+    readings: Array,
+    step: float,
+    psf: Array,
+    maps: bool,
 ) -> NoiseLaw:
     """The law of readings that are not plain counts."""
     smoothed = partial(_smoothed, data, valid, psf.ndim, bool(scatter.colour))

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import scipy.fft
 from numpy.lib.stride_tricks import sliding_window_view
+from scipy.special import chdtri
 
 from ..._typing import Array, Shape
 from ..scatter import Scatter, least_variance
@@ -19,7 +20,8 @@ from .welch import spread_evenly
 
 _SIDES = {1: (16, 10, 6, 4, 3, 2), 2: (8, 6, 4, 3, 2), 3: (5, 4, 3, 2)}  # by number of axes
 _MOST_PATCHES = 4096
-_DISAGREEMENT = 100.0  # between two measures of coloured noise, from which neither is believed
+_CALM = 0.4  # the share of the patches that is taken to hold little but noise
+_REFUTED = 0.08  # the ratio of two measures of coloured noise at which neither is believed
 _FEWEST, _ENOUGH_PATCHES = 20, 200
 
 
@@ -82,9 +84,16 @@ class StopBand:
         # The floor may be rounding, which does not grow with the level.
         cost = scene + 0.3 * (spectra.colour.floor / noise) ** 2 + 3e-4 * noise.max() / noise
         scatter = self._scatter(rest[np.argsort(cost[rest])[: len(noise) // 4]], power)
+        level = scatter.level
         scatter = scatter.cleaned(np.average(power[:, loud], 1, 1 / (scene[loud] + 10)))
         factor = np.median(spectra.variances / scatter.variance_at(spectra.levels))
-        if not 1 / _DISAGREEMENT < factor < _DISAGREEMENT:
+        # Noise is in the calmest of these smaller patches too, which a scene's detail is not.
+        near = np.argsort(-noise / (1 + (2 * scene) ** 2))[: max(len(noise) // 8, 3)]
+        ratios = power[:, near].mean(axis=1) / scatter.variance_at(level)
+        seen = np.quantile(ratios, _CALM) / chdtri(len(near), 1 - _CALM) * len(near)
+        if factor * _REFUTED > seen and spectra.trusted:
+            factor = seen
+        if not factor * _REFUTED < seen < factor / _REFUTED:
             return None
         power, leak = scatter.power * factor, scatter.leak * factor
         return replace(scatter, power=power, leak=leak, colour=spectra.colour)

@@ -67,6 +67,12 @@ class Welch:
         """The weighted sum of each patch's spectrum."""
         return np.tensordot(self._power, weights, weights.ndim)
 
+    def holds(self, psf: Array) -> bool:
+        """Whether most of a point's light falls in one patch."""
+        sides = zip(np.unravel_index(psf.argmax(), psf.shape), self.frequency.shape, strict=True)
+        inside = psf[*(slice(max(peak - n // 2, 0), peak + n // 2) for peak, n in sides)]
+        return bool(inside.sum() > 0.8 * psf.sum())
+
     def blur(self, psf: Array) -> Array:
         """The blur's power as a patch of a natural scene shows it, with the taper's leaks."""
         torus = tuple(2 * n for n in self.frequency.shape)

@@ -59,7 +59,7 @@ def marginal_variances(
 
     if rough and curvature.model.wraps and curvature.prior.varies_slowly and not correlated:
         notched = bool(curvature.conditioning and curvature.conditioning.is_spectral)
-        if notched and len(grid.shape) == 3:
+        if curvature.is_hazy:
             # Such a stack's gradient has not settled, and would overstate the hold of the bounds.
             # In a gap the formula errs wide, but draws would take minutes.
             curvature = Hessian(curvature.data, curvature.prior)
