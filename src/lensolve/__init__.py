@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from . import psf as psf
     from . import solvers as solvers
     from ._errors import DataError as DataError
+    from ._warnings import FitWarning as FitWarning
     from .api import deconvolve as deconvolve
     from .model.forward import Nonlinear as Nonlinear
     from .operators import Convolution as Convolution
@@ -30,6 +31,7 @@ _MODULES = ("examples", "noise", "priors", "psf", "solvers")
 _HOMES = {
     "Convolution": "operators",
     "DataError": "_errors",
+    "FitWarning": "_warnings",
     "Laplacian": "operators",
     "Nonlinear": "model.forward",
     "Problem": "posterior",

@@ -11,6 +11,10 @@ Held: TypeAlias = list[tuple[str, type[Warning]]]
 _held: ContextVar[Held | None] = ContextVar("held", default=None)
 
 
+class FitWarning(UserWarning):
+    """The data are not what the PSF, the noise law and the bounds could have given."""
+
+
 def warn(message: str, category: type[Warning] = UserWarning) -> None:
     if (held := _held.get()) is not None:
         held.append((message, category))

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 from matplotlib import colormaps
-from matplotlib.colors import AsinhNorm, Normalize
+from matplotlib.colors import AsinhNorm, ListedColormap, Normalize
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, NullLocator
 
@@ -19,7 +19,7 @@ _COLOURS = dict.fromkeys(("data", "estimate", "extended"), "magma")
 _COLOURS |= {"std": "cividis", "residuals": "RdBu_r"}
 _MOST_MARKED = 200
 _NEAR_SLICE = 1.5  # samples
-_MASKED = "#5fa8a0"
+_MASKED, _REJECTED = "#5fa8a0", "#00e000"
 
 
 def report(result: Restoration, source: Dataset | None = None, with_std: bool = True) -> Figure:
@@ -30,6 +30,8 @@ def report(result: Restoration, source: Dataset | None = None, with_std: bool = 
     layout = layout_of(result, source)
     layers = {"estimate": layout.values}
     layers |= {name: np.asarray(getattr(result, name)) for name in ("data", "fitted", "residuals")}
+    if (rejected := np.asarray(result.rejected)).any():
+        layers["rejected"] = rejected
     if len(sources := result.sources):
         layers["extended"] = np.asarray(result.extended)
     axes = sorted(blurred_axes(result))[-3:]
@@ -81,6 +83,11 @@ def _count(sources: Array) -> str:
     return f"{len(sources)} source{'s' * (len(sources) != 1)}"
 
 
+def _defects(rejected: Array) -> str:
+    count = np.count_nonzero(rejected)
+    return f"{count} rejected sample{'s' * (count != 1)}"
+
+
 def _figure(width: float, height: float) -> Figure:
     # Those who use pyplot expect `show` to find the figure; nobody else should pay for a window.
     make = getattr(sys.modules.get("matplotlib.pyplot"), "figure", Figure)
@@ -124,6 +131,9 @@ def _curves(panels: Any, layers: dict[str, Array], axis: Axis, unit: str) -> Non
     dots["markersize"] = 5 if len(layers["data"]) < 300 else 2
     top.plot(positions("data"), layers["data"], color="0.55", label="data", **dots)
     top.plot(positions("data"), layers["fitted"], color="C1", linewidth=1.2, label="fitted")
+    if (rejected := layers.get("rejected")) is not None and rejected.any():
+        at = positions("data")[rejected], layers["fitted"][rejected]
+        top.plot(*at, "x", color=_REJECTED, label=_defects(rejected), rasterized=True)
     x = positions("estimate")
     middle.plot(x, layers["estimate"], color="C0", linewidth=1.2, label="estimate")
     if "low" in layers:
@@ -231,6 +241,11 @@ def _image_page(frames: dict[str, dict[str, Array]], grid: list[Axis], layout: D
             if plane is planes[0]:
                 panel.set_title(titles.get(name, name + unit), parse_math=False)
         row[0].set_ylabel(plane.name)
+        if (rejected := plane.layers.get("rejected")) is not None and rejected.any():
+            marks = np.ma.masked_equal(rejected.astype(float), 0)
+            place = {"aspect": row[0].get_aspect(), "origin": image.origin}
+            row[0].imshow(marks, ListedColormap([_REJECTED]), interpolation="nearest", **place)
+            row[0].set_xlabel(f"{_defects(rejected)} in green", fontsize=9)
         if len(sources := plane.layers.get("sources", ())):
             _ring(row[1], sources)
     return figure

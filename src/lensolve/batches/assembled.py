@@ -17,7 +17,7 @@ from .sums import region_shares, weighted_share
 from .threads import each
 
 #: These cost little beside a solve, so they are gathered in one pass over the parts.
-_TOGETHER = ("data", "fitted", "residuals", "extended")
+_TOGETHER = ("data", "fitted", "residuals", "extended", "rejected")
 _MERGING = Lock()
 
 

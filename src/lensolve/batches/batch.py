@@ -97,7 +97,7 @@ class Batch(Assembled):
         return left
 
     def _solve_end_to_end(self, group: Frames, numbers: Array) -> Array:
-        plain = screened(group.stack(numbers), group.optics.psf.weights)[2]
+        plain = screened(group.stack(numbers), group.psf)[2]
         if plain.sum() < _FEWEST:
             return numbers
         part = EndToEnd(group, numbers[plain], self.keep)

@@ -11,7 +11,7 @@ from ..operators.convolution import OPEN_MARGIN
 from ..posterior.solved import Solved
 from .frames import Frames
 from .parts import Part
-from .screening import screened
+from .screening import readings_of, screened
 
 
 class EndToEnd(Part):
@@ -52,8 +52,9 @@ class EndToEnd(Part):
 
 def _solve(frames: Frames, numbers: Array, gap: int) -> Solved:
     stack, period = frames.stack(numbers), frames.size + gap
-    values, valid, _ = screened(stack, frames.optics.psf.weights)
-    stack = replace(stack, data=values, mask=~np.broadcast_to(valid, values.shape))
+    values, valid = readings_of(stack)
+    _, sound, _ = screened(stack, frames.psf)
+    stack = replace(stack, data=values, mask=~np.broadcast_to(sound, values.shape))
     if stack.has_positions:
         starts = period * np.arange(len(numbers))[:, None, None]
         stack = replace(stack, sources=(starts + stack.sources).reshape(-1, 1))
@@ -62,4 +63,9 @@ def _solve(frames: Frames, numbers: Array, gap: int) -> Solved:
         axes=(0,), saturation=np.inf, rng=(frames.entropy, numbers[0]),
     )  # fmt: skip
     signal.mask[np.arange(signal.mask.size) % period >= frames.size] = True
-    return solve_frame(signal)
+    solved = solve_frame(signal)
+    filled = np.pad(np.broadcast_to(valid & ~sound, values.shape), ((0, 0), (0, gap)))
+    solved.setting = replace(
+        solved.setting, data=solved.setting.data.rejecting(filled.ravel()[:-gap])
+    )
+    return solved

@@ -34,6 +34,12 @@ class Frames:
         request = self.request
         return Optics.of(request) if request.psf.ndim == len(request.axes) else None
 
+    @property
+    def psf(self) -> Array:
+        """That of the `optics`, which they must share."""
+        assert self.optics is not None
+        return self.optics.psf.weights
+
     def where(self, numbers: Any) -> tuple[Any, ...]:
         """The index, on the frames' axes, of a frame or of an ascending array of them."""
         if len(self.shape) == 1 and np.ndim(numbers) and np.ptp(numbers) < len(numbers):

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from contextlib import suppress
+from statistics import median_low
 from typing import Any
 
 import numpy as np
@@ -13,9 +14,11 @@ from ..deconvolution.request import with_parameters
 from ..model.model import Model
 from ..model.setting import Setting
 from ..noise import estimate
+from ..noise.estimation.choice import Choice, Kind
 from ..posterior.solving import calibrate, with_sources
 from .frames import Frames
 
+_VOTERS = 5  # frames that choose a recording's kind of law
 _MOST_FRAMES, _MOST_SAMPLES = 48, 2**20  # that a pooled estimate looks at
 
 
@@ -31,7 +34,19 @@ def groups(frames: Frames) -> list[tuple[Frames, Array]]:
         with suppress(DataError):  # each frame will say what is wrong with it
             changes, _ = pooled(frames, everything, request.noise, "pooled over the frames")
             frames = frames.changed(**changes)
+    if frames.request.noise is None and frames.count > 2:
+        frames = frames.changed(usual_noise=_usual_kind(frames))
     return [(frames, everything)]
+
+
+def _usual_kind(frames: Frames) -> Kind | None:
+    """The middle one of those in an even sample of the frames."""
+    numbers = np.unique(np.linspace(0, frames.count - 1, _VOTERS, dtype=int))
+    kinds = [
+        Choice(s.data.values, s.data.measured, s.blur.weights.astype(float), True, None).kind  # type: ignore[union-attr]
+        for s in _settings(frames, numbers)[0].values()
+    ]
+    return median_low(kinds) if kinds else None
 
 
 def _given_groups(frames: Frames, own: dict[str, Array]) -> list[tuple[Frames, Array]]:

@@ -10,7 +10,7 @@ from .._typing import Array
 from ..posterior.variances.marginals import Marginals, bound_curvature
 from .assembled import Assembled, layers
 from .parts import Part
-from .screening import screened
+from .screening import readings_of, screened
 from .smoothness import SmoothnessSolver
 
 
@@ -38,6 +38,8 @@ class SmoothnessStack(Assembled):
             values = self._solution[:, *self.solver.blur.frame]
         elif name == "data":
             values = np.where(self._readings[1], self._readings[0], np.nan)
+        elif name == "rejected":
+            values = readings_of(self.request)[1] & ~self._readings[1]
         elif name == "fitted":
             values = self._mean + self.request.noise.offset
         elif name == "residuals":

@@ -87,7 +87,7 @@ def sound_setting(request: Request, optics: Optics) -> tuple[Setting, NoiseLaw]:
     """The setting without the data's defects, and the law of the readings that are left."""
     setting, psf = _setting(request, optics), optics.psf.weights
     setting = replace(setting, data=without_fill(setting.data, psf))
-    law = first_law(setting, request.noise)
+    law = first_law(setting, request.noise, request.usual_noise)
     if not request.wanted_prior.adaptive:
         return setting, law
     for _ in range(_LOOKS):
@@ -97,7 +97,7 @@ def sound_setting(request: Request, optics: Optics) -> tuple[Setting, NoiseLaw]:
         if data is setting.data:
             break
         setting = replace(setting, data=data)
-        law = first_law(setting, request.noise)
+        law = first_law(setting, request.noise, request.usual_noise)
     return setting, law
 
 

@@ -17,6 +17,7 @@ from ..io.nddata import joined, unpack
 from ..model.readings import result_dtype
 from ..model.setting import checked_sources
 from ..noise import NoiseLaw
+from ..noise.estimation.choice import Kind
 from ..posterior.problem import check_parts
 from ..posterior.solving import check_options
 from ..priors import Hierarchical
@@ -54,6 +55,8 @@ class Request:
     chosen: dict[str, str] = field(default_factory=dict)
     #: What `chosen` says of the noise, unless it says otherwise: that the data brought it.
     noise_origin: str | None = None
+    #: The kind of law that most frames of the same recording have, if it is to be inferred.
+    usual_noise: Kind | None = None
 
     def __post_init__(self) -> None:
         if self.noise_origin:

@@ -12,7 +12,7 @@ import numpy as np
 import scipy
 
 from .._typing import Array
-from ..noise.estimation.laws import lattice_step
+from ..noise.estimation.lattice import lattice_step
 from ..operators import Convolution
 from ..operators.boundaries import along
 from .prediction import narrowed
@@ -181,7 +181,8 @@ def _foot_length(line: Array) -> int:
 def _rise(flank: Array, foot: Array, ahead: Array) -> Array:
     """The mean of a rising `flank` so many samples `ahead` of where it passes each `foot`."""
     flank, places = np.append(0, flank), np.arange(len(flank) + 1)
-    return np.interp(np.interp(foot, flank, places)[:, None] + ahead, places, flank).mean(axis=1)
+    starts: Array = np.interp(foot, flank, places)
+    return np.interp(starts[:, None] + ahead, places, flank).mean(axis=1)
 
 
 def _rims(values: Array, valid: Array, regions: Array, psf: Array, tops: bool) -> Iterator[_Rim]:

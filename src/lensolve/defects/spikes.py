@@ -77,10 +77,10 @@ class _Search:
             rows, known = (self.predictors.rows(array, places) for array in padded)
             noise, least = clutter * self.noise[*places], _CUT_OFF * self.saturated[*places]
             self.sound[*places] = ~self._are_defects(rows.astype(float), known, noise, least)
-        return np.count_nonzero(self.sound) < count and self._fill()
+        return bool(np.count_nonzero(self.sound) < count) and self._fill()
 
     def drop_lines(self) -> bool:
-        """Whole rows or columns that show as defects in the mean along them, which is blurred too."""
+        """Whole rows or columns that are defects in the mean along them, which is blurred too."""
         shape, count = self.values.shape, np.count_nonzero(self.sound)
         for axis in range(len(shape) if len(shape) > 1 else 0):
             if shape[axis] < 16:
@@ -98,7 +98,7 @@ class _Search:
                 lambda _, noise=noise: noise,  # type: ignore[misc]
             )  # fmt: skip
             self.sound &= ~np.expand_dims(found & stripes, axis)
-        return np.count_nonzero(self.sound) < count and self._fill()
+        return bool(np.count_nonzero(self.sound) < count) and self._fill()
 
     def _are_defects(self, rows: Array, known: Array, noise: Array, least: Array) -> Array:
         filters, centre = self.predictors.filters, rows.shape[1] // 2

@@ -11,6 +11,8 @@ from ..solvers.preconditioners.pyramid import Pyramid
 from ..solvers.symbols import Symbol, probed
 from .model import Model
 
+_NOISELESS = 1e7  # the square of the ratio of the highest reading to the noise
+
 
 class Information:
     """``J' W J``: the curvature that the data give near `x`, or where they have this `mean`."""
@@ -82,6 +84,10 @@ class Information:
             some = weights[:: weights.size // 10_000 + 1]
             weights = weights[weights > 1e-4 * float(self.model.grid.device.xp.median(some))]
         return 1 / float((1 / weights).mean(dtype=float)) if weights.size else 1.0
+
+    @property
+    def is_noiseless(self) -> bool:
+        return self.typical_weight() > _NOISELESS
 
     def excess_variance(self) -> float:
         """The residuals' variance over the noise's, by their median, which bright spots spare."""

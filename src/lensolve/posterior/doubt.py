@@ -7,7 +7,6 @@ Taken at its word it is restored as detail, so it is added to the noise instead.
 from dataclasses import replace
 from math import prod
 
-import numpy as np
 import scipy
 
 from .._boxes import box_sums
@@ -15,25 +14,34 @@ from .._typing import Array
 from ..model.information import Information
 
 _BOX = {1: 15, 2: 7, 3: 5}  # the side over which the residuals are judged, by the number of axes
-_GROSS = 6.0  # their mean square, from which they are not noise
+_GROSS = 6.0  # their mean square there, from which they are not noise
+_POOR = 2.0  # the same over the whole frame
 _HARMLESS = 0.005  # a relative error that the prior would not let pass for detail
 
 
-def local_trust(data: Information, before: Array) -> Array:
-    """The share of its weight that each sample deserves; None if no less than `before`."""
-    model, shape = data.model, data.model.lens.blur.range_shape  # type: ignore[union-attr]
-    likelihood, box = model.likelihood, [min(_BOX[len(shape)], n) for n in shape]
-    signal = likelihood.signal().reshape(data.mean.shape)
-    # At the larger of the two, since a stray count is no surprise where few were expected.
-    weights = likelihood.weights(np.maximum(signal, data.mean))
-    weights /= 1 + weights * (_HARMLESS * (abs(signal) + 0.1)) ** 2
-    residuals = (signal - data.mean) * weights**0.5 * model.measured
-    # A smooth error is not amplified, so only the fine part counts.
-    stencil = replace(model.grid, shape=shape, boundary="reflect").laplacian()
-    squares = stencil.apply(residuals.reshape(shape)) ** 2
-    if squares.max() < _GROSS or (means := box_sums(squares, box) / prod(box)).max() < _GROSS:
-        return None
-    # The scene moves the error about by the PSF's width, so the doubt reaches that far.
-    means = scipy.ndimage.maximum_filter(means, box)
-    trust = (1 / (1 + (2 * means - _GROSS).clip(0))).reshape(data.mean.shape)
-    return trust if before is None else trust * before
+class Misfit:
+    """What a blurred scene leaves of its `data`, over their noise."""
+
+    def __init__(self, data: Information) -> None:
+        model, likelihood = data.model, data.likelihood
+        assert model.lens is not None
+        self._grid = replace(model.grid, shape=model.lens.blur.range_shape, boundary="reflect")
+        signal, xp = likelihood.signal().reshape(data.mean.shape), model.grid.device.xp
+        # At the larger of the two, since a stray count is no surprise where few were expected.
+        weights = likelihood.weights(xp.maximum(signal, data.mean))
+        weights /= 1 + weights * (_HARMLESS * (abs(signal) + 0.1)) ** 2
+        self._residuals = residuals = (signal - data.mean) * weights**0.5 * model.measured
+        squares = model.grid.device.dot(residuals, residuals)
+        self.is_poor = squares > _POOR * int(model.measured.sum()) + 10 * _GROSS
+
+    def trust(self) -> Array:
+        """The share of its weight that each sample deserves; None if they all deserve the whole."""
+        shape = self._grid.shape
+        box = [min(_BOX[len(shape)], n) for n in shape]
+        # A smooth error is not amplified, so only the fine part counts.
+        squares = self._grid.laplacian().apply(self._residuals.reshape(shape)) ** 2
+        if (means := box_sums(squares, box) / prod(box)).max() < _GROSS:
+            return None
+        # The scene moves the error about by the PSF's width, so the doubt reaches that far.
+        means = scipy.ndimage.maximum_filter(means, box)
+        return (1 / (1 + (2 * means - _GROSS).clip(0))).reshape(self._residuals.shape)

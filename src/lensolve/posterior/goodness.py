@@ -5,10 +5,11 @@ from typing import Any
 import numpy as np
 
 from .._typing import Array
+from ..model.setting import Setting
 from .posterior import Posterior
 
 
-def assess_fit(posterior: Posterior, residuals: Array, widening: float) -> dict[str, Any]:
+def assess_fit(posterior: Posterior, residuals: Array, setting: Setting) -> dict[str, Any]:
     """Statistics of the residuals, and `problems` that they point to."""
     model, device = posterior.model, posterior.grid.device
     measured = device.to_host(model.measured)
@@ -19,7 +20,12 @@ def assess_fit(posterior: Posterior, residuals: Array, widening: float) -> dict[
     # Sparse counts and heavy tails make the mean of the squares itself uncertain.
     error = float(squares[measured].std() / count**0.5)
     fit: dict[str, Any] = {"chi_square": chi_square, "problems": []}
-    if widening > 1:
+    if setting.trust is not None:
+        fit["doubted"] = doubted = int(np.count_nonzero(measured & (setting.trust < 0.5)))
+        fit["problems"].append(
+            f"{doubted} samples could not be fitted, so the result is more cautious near them"
+        )
+    if (widening := setting.widening) > 1:
         fit["noise_widened"] = widening
         fit["problems"].append(
             f"the noise was taken as {widening:.3g} times what the data's fine detail shows, to "

@@ -22,7 +22,6 @@ from .flux import Lift
 
 _KEPT_HEIGHT = 0.4  # a lone count whose mean fell to zero at once would make the step fail
 _FIRST_SPLITS, _SPLITS = 6, 4  # iterations of splitting, in the first brief solve and in the others
-_NOISELESS = 1e7  # the square of the ratio of the highest reading to the noise
 _FIRST_STEPS = 20  # of Richardson-Lucy, before a stack's splitting
 
 
@@ -59,7 +58,7 @@ class Iterate:
 
     def needs_factor(self, penalty: Penalty) -> bool:
         """Whether the data have so little noise that only a factor will do, and one is cheap."""
-        if self.x.ndim > 1 or self.data.typical_weight() < _NOISELESS:
+        if self.x.ndim > 1 or not self.data.is_noiseless:
             return False
         return self.curvature(penalty).factor_cost <= CHEAP
 

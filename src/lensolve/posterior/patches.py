@@ -30,6 +30,7 @@ class Patches:
         self.law, self.blur = model.likelihood.law, model.lens.blur
         self.core = model.lens.response.core
         self.whole = all(bool(frame.measured.all()) for frame in (model, *others))
+        self.noiseless = start.data.is_noiseless
         self.signals, variances = [], []
         for frame in (start, *(Iterate(other, starting_point(other)) for other in others)):
             signal, noise = map(model.grid.device.to_host, _evened(frame))
@@ -45,10 +46,10 @@ class Patches:
     ) -> tuple[Array, float]:
         """The precision of each order, and the noise's variance relative to the law's."""
         # Under other laws the data's variance may be far from what their curvature suggests.
-        # Gaps, clipping and a patch's own edges add to it too, and must not pass for detail that
-        # the blur let through.
+        # Gaps and clipping add to it too, and must not pass for detail that the blur let through.
+        # Nor must a patch's own edges, which show where there is no noise.
         free_noise = free_noise or not (self.law.quadratic or self.law.photon() is not None)
-        leeway = (-12 * free_noise, 12)
+        leeway = (-12 * free_noise, 12 * (free_noise or not self.whole or self.noiseless))
         if len(orders) > 1 and (parts := typical_parts(self.signals, self.core)):
             # The parts lack the noise of what is bright, too.
             periodogram = Periodogram(parts, self.blur, self.law.colour)

@@ -26,7 +26,8 @@ class Progress:
         self.begin(SOURCES)
 
     def begin(self, stage: Stage) -> None:
-        self._stage, self._start, self._steps = stage, self.done, 0
+        end = max(stage.end, self.done)  # a second search starts over
+        self._stage, self._start, self._steps = stage._replace(end=end), self.done, 0
 
     def tick(self) -> None:
         self._steps += 1

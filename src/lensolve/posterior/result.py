@@ -184,6 +184,11 @@ class Result:
         return self.solved.layer("data")
 
     @property
+    def rejected(self) -> NDArray[np.bool_]:
+        """True where a reading was set aside as a defect. Those that were masked do not count."""
+        return self.solved.layer("rejected") == 1
+
+    @property
     def fitted(self) -> Floats:
         """The data to be expected of the estimate, without noise."""
         return self.solved.layer("fitted")

@@ -117,6 +117,11 @@ class SolvedFrame(Solved):
         data = self.setting.data
         return self._device.xp.asarray(np.where(data.valid, data.values, np.nan))
 
+    @property
+    def rejected(self) -> Array:
+        data = self.setting.data
+        return np.zeros(data.valid.shape, bool) if data.rejected is None else data.rejected.copy()
+
     @cached_property
     def fitted(self) -> Array:
         likelihood = self.posterior.model.likelihood
@@ -145,7 +150,7 @@ class SolvedFrame(Solved):
     def _record(self) -> dict[str, Any]:
         record = self.setting.record(self.noise, self.prior)
         record["solve"] = {"converged": self.converged, "iterations": self.iterations}
-        record["fit"] = assess_fit(self.posterior, self.residuals, self.setting.widening)
+        record["fit"] = assess_fit(self.posterior, self.residuals, self.setting)
         return self.annotate(record)
 
     def _mean(self) -> Array:

@@ -1,25 +1,27 @@
 """From a setting to its result: estimate what is unknown, then find the mode."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from .._typing import Array
-from .._warnings import warn
+from .._warnings import FitWarning, warn
 from ..model.model import Model
 from ..model.setting import Setting, no_progress
 from ..noise import Gaussian, NoiseLaw, estimate
+from ..noise.estimation.choice import Kind
 from ..noise.estimation.laws import widened
 from ..priors import Penalty, Prior
 from ..solvers import ConvergenceWarning, Solution
-from .doubt import local_trust
+from .doubt import Misfit
 from .iterate import Iterate
 from .mode import FEW, LEAST_LIMIT, approach_mode, find_mode, penalty_of, starting_point
 from .parameters import Fit, fit_parameters
 from .posterior import Posterior, in_double
-from .progress import MODE, NEAR_MODE, VARIANCES, progress_bar
+from .progress import MODE, NEAR_MODE, VARIANCES, Progress, progress_bar
 from .result import Result
 from .solved_frame import SolvedFrame
 
@@ -43,31 +45,24 @@ def solve(
     check_options(sharpness, rtol)
     seeds = np.random.default_rng(0 if rng is None else rng).integers(2**62, size=2).tolist()
     setting, law = setting.noting(noise, prior), law or first_law(setting, noise)
-    adaptive, spent = bool(prior and prior.adaptive), 0
-    by_error_bars = adaptive and rtol is None and setting.blur is not None
     with progress_bar(progress) as bar:
-        setting = replace(setting, tick=bar.tick)
-        for attempt in range(_WIDENINGS + 1):
-            setting = with_sources(replace(setting, catalogue=None), law, prior)
-            bar.begin(VARIANCES if adaptive else MODE)
-            setting, iterate, fit, penalty = _start(setting, noise, prior, law, sharpness)
-            gaussian = iterate.model.quadratic and penalty.quadratic and not adaptive
-            bar.begin(NEAR_MODE if by_error_bars else MODE)
-            rtol = rtol or (1e-4 if gaussian else _ROUGH_RTOL)
-            converged = by_error_bars and approach_mode(iterate, penalty)
-            if not converged:
-                iterate, penalty, converged = _finish(setting, fit, iterate, penalty, rtol)
-            spent = iterate.iterations = spent + iterate.iterations
-            may_doubt = adaptive and setting.blur and noise is None and attempt < _WIDENINGS
-            if not may_doubt or (trust := local_trust(iterate.data, setting.trust)) is None:
-                break
-            if iterate.curvature(penalty).is_hazy:  # its residuals are not the model's last word
-                break
-            setting, law = replace(setting, trust=trust), fit.law
+        search = partial(_search, noise=noise, prior=prior, sharpness=sharpness, rtol=rtol, bar=bar)
+        found = search(replace(setting, tick=bar.tick), law)
+        is_poor = False
+        if setting.blur and prior and prior.adaptive and not law.correlated:
+            found, is_poor = _with_doubt(found, search, may_widen=noise is None)
+    setting, iterate, fit, penalty, converged = found
+    gaussian = _is_gaussian(iterate, penalty, prior)
+    if is_poor or setting.widening > 1:
+        warn(
+            "the model does not fit these data, so check the PSF, its origin and the noise law; "
+            "summary() tells more",
+            FitWarning,
+        )
     if not converged:
         warn(
-            f"the solve did not reach rtol={rtol:g} in {iterate.iterations} iterations; "
-            "a stronger prior or a larger rtol would help",
+            f"the solve did not reach rtol={_tolerance(rtol, gaussian):g} in {iterate.iterations} "
+            "iterations; a stronger prior or a larger rtol would help",
             ConvergenceWarning,
         )
     model = replace(iterate.model, tick=no_progress)
@@ -79,6 +74,62 @@ def solve(
     )
 
 
+class _Found(NamedTuple):
+    setting: Setting
+    iterate: Iterate
+    fit: Fit
+    penalty: Penalty
+    converged: bool
+
+
+def _search(
+    setting: Setting, law: NoiseLaw, noise: NoiseLaw | None, prior: Prior | None,
+    sharpness: float, rtol: float | None, bar: Progress,
+) -> _Found:  # fmt: skip
+    """The sources, the parameters and then the mode."""
+    adaptive = bool(prior and prior.adaptive)
+    setting = with_sources(replace(setting, catalogue=None), law, prior)
+    bar.begin(VARIANCES if adaptive else MODE)
+    setting, iterate, fit, penalty = _start(setting, noise, prior, law, sharpness)
+    by_error_bars = adaptive and rtol is None and setting.blur is not None
+    bar.begin(NEAR_MODE if by_error_bars else MODE)
+    if not (converged := by_error_bars and approach_mode(iterate, penalty)):
+        rtol = _tolerance(rtol, _is_gaussian(iterate, penalty, prior))
+        iterate, penalty, converged = _finish(setting, fit, iterate, penalty, rtol)
+    return _Found(setting, iterate, fit, penalty, converged)
+
+
+def _with_doubt(
+    found: _Found, search: Callable[[Setting, NoiseLaw], _Found], may_widen: bool
+) -> tuple[_Found, bool]:
+    """Search again with less trust where the fit is poor, and say whether it was poor at all."""
+    for _ in range(_WIDENINGS):
+        setting, iterate, fit, penalty, _ = found
+        misfit = Misfit(iterate.data)
+        if (trust := misfit.trust()) is None:
+            return found, setting.trust is not None or misfit.is_poor
+        # The residuals of a hazy stack are not the model's last word.
+        if not may_widen or iterate.curvature(penalty).is_hazy:
+            break
+        if iterate.data.is_noiseless and setting.catalogue and not np.ndim(setting.sources):
+            setting = replace(setting, sources=False)  # their own small errors are to blame
+        else:
+            setting = replace(
+                setting, trust=trust * (1 if setting.trust is None else setting.trust)
+            )
+        found = search(setting, fit.law)
+        found.iterate.iterations += iterate.iterations
+    return found, True
+
+
+def _is_gaussian(iterate: Iterate, penalty: Penalty, prior: Prior | None) -> bool:
+    return iterate.model.quadratic and penalty.quadratic and not (prior and prior.adaptive)
+
+
+def _tolerance(rtol: float | None, gaussian: bool) -> float:
+    return rtol or (1e-4 if gaussian else _ROUGH_RTOL)
+
+
 def check_options(sharpness: float, rtol: float | None) -> None:
     if rtol is not None and not 0 < rtol < 1:
         raise ValueError(f"rtol must lie between 0 and 1, not {rtol!r}")
@@ -86,7 +137,7 @@ def check_options(sharpness: float, rtol: float | None) -> None:
         raise ValueError(f"sharpness must lie between -10 and 10, not {sharpness!r}")
 
 
-def first_law(setting: Setting, noise: NoiseLaw | None) -> NoiseLaw:
+def first_law(setting: Setting, noise: NoiseLaw | None, usual: Kind | None = None) -> NoiseLaw:
     """The law, with whatever is unknown read off the data's fine detail."""
     data, source = setting.data, setting.blur
     if source is None:
@@ -98,6 +149,7 @@ def first_law(setting: Setting, noise: NoiseLaw | None) -> NoiseLaw:
         measured,
         setting.device.to_host(source.weights),
         maps=values.shape == data.values.shape,
+        usual=usual,
     )
 
 

@@ -89,7 +89,7 @@ class Detector:
 
     def retry_all(self) -> None:
         """Forget all the peaks that failed, as under another PSF they may fit."""
-        self._tried = np.empty((0, len(self.response.frame) + 1))
+        self._tried: Array = np.empty((0, len(self.response.frame) + 1))
 
     def retry_near(self, positions: Array) -> None:
         """Forget the peaks that failed near these new sources, which may have hidden them."""

@@ -27,7 +27,7 @@ _CONVINCING = 15.0  # in chi-square
 _GAIN, _BAD = 0.3, 2.0  # the same for each bin: that colour must gain, unless white leaves this
 _HIDDEN = 0.3  # the scene's least share of white noise's power, from which that is not seen
 _CAUTION = 0.5  # the log-probability gained by noise e times larger, as too little does more harm
-#: Of the scene's level, slope and bend, and the logarithms of floor, excess and knee; and the order.
+#: Of the scene's level, slope and bend; the logarithms of floor, excess and knee; and the order.
 _LIMITS = np.array([(-30, 30), (0, 5), (0, 300), (-30, 5), (-30, 30), (-2.3, -0.5), (1.6, 3.5)])
 _NATURAL = np.array([_LIMITS[0], (1.5, 5), *_LIMITS[2:]])
 _EXCESS = 4  # its place among them
@@ -66,7 +66,7 @@ def coloured_spectra(data: Array, valid: Array, psf: Array, unit: float) -> Spec
     shares = (noise / (noise + scene)) ** 2 * (noise / reference).clip(0, 0.5) * used
     variances = welch.means(shares * reference / (noise + scene) / shares.sum())
     sizes = np.exp(found[3:6]) / [reference, reference, 1]
-    colour = Colour(*sizes.tolist(), float(found[6]))
+    colour = Colour._make([*sizes.tolist(), float(found[6])])
     return Spectra(
         colour, noise / reference, scene / reference, welch.levels, variances, welch.holds(psf)
     )
@@ -142,4 +142,4 @@ def _terms(parameters: Array, frequency: Array, blur: Array) -> tuple[Array, Arr
     scene = blur * np.exp(level - slope * np.log(frequency / 0.1) - bend * frequency**2)
     if not colour:
         return scene, np.exp(floor), 0.0
-    return scene, np.exp(floor), Colour(0, *np.exp(colour[:2]), colour[2]).power(frequency)
+    return scene, np.exp(floor), Colour._make([0, *np.exp(colour[:2]), colour[2]]).power(frequency)

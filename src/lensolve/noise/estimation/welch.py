@@ -61,7 +61,7 @@ class Welch:
         shape = tuple(min(_SIDE[ndim], n) for n in data.shape[data.ndim - ndim :])
         if min(shape) < 8 or len(patches := _patches(data, valid, shape)) < _FEWEST:
             return None
-        return cls(patches / unit, np.count_nonzero(valid))
+        return cls(patches / unit, int(np.count_nonzero(valid)))
 
     def means(self, weights: Array) -> Array:
         """The weighted sum of each patch's spectrum."""
