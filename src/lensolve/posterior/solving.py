@@ -106,17 +106,15 @@ def _with_doubt(
     for _ in range(_WIDENINGS):
         setting, iterate, fit, penalty, _ = found
         misfit = Misfit(iterate.data)
-        if (trust := misfit.trust()) is None:
-            return found, setting.trust is not None or misfit.is_poor
-        # The residuals of a hazy stack are not the model's last word.
-        if not may_widen or iterate.curvature(penalty).is_hazy:
-            break
+        if (trust := misfit.trust()) is None and not misfit.is_poor:
+            return found, setting.trust is not None
         if iterate.data.is_noiseless and setting.catalogue and not np.ndim(setting.sources):
             setting = replace(setting, sources=False)  # their own small errors are to blame
+        elif trust is None or not may_widen or iterate.curvature(penalty).is_hazy:
+            break  # the residuals of a hazy stack are not the model's last word
         else:
-            setting = replace(
-                setting, trust=trust * (1 if setting.trust is None else setting.trust)
-            )
+            before = 1 if setting.trust is None else setting.trust
+            setting = replace(setting, trust=trust * before)
         found = search(setting, fit.law)
         found.iterate.iterations += iterate.iterations
     return found, True

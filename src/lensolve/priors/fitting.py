@@ -60,6 +60,9 @@ class Curvature(Protocol):
     def coloured(self) -> bool:
         """Whether the noise was found not to be white."""
 
+    @property
+    def is_noiseless(self) -> bool: ...
+
     def coverage(self) -> Array:
         """The share of each unknown's light that is measured; None if that cannot be told."""
 

@@ -27,6 +27,9 @@ _RETRY = 1.3  # the factor by which a peak must grow to be tried again
 class Detector:
     """Matched filters, each scaled by a robust local deviation of its own output."""
 
+    #: The position and the score of each peak that was offered before.
+    _tried: Array
+
     def __init__(self, response: PointResponse) -> None:
         self.response = response
         #: Between the samples from which the clutter is judged.
@@ -89,7 +92,7 @@ class Detector:
 
     def retry_all(self) -> None:
         """Forget all the peaks that failed, as under another PSF they may fit."""
-        self._tried: Array = np.empty((0, len(self.response.frame) + 1))
+        self._tried = np.empty((0, len(self.response.frame) + 1))
 
     def retry_near(self, positions: Array) -> None:
         """Forget the peaks that failed near these new sources, which may have hidden them."""

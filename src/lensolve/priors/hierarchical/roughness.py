@@ -21,6 +21,8 @@ class Roughness(Quadratic):
     """`Hierarchical` given its variances: ``P = c0 Q + c1 D'QD + L (c2 Q + c3 D'QD) L``."""
 
     span = 4  # of a third difference
+    #: The factor by which the variances were cut, so as to fake no detail.
+    understated: Array = 1.0
     splittable = varies_slowly = True
 
     def __init__(
@@ -46,7 +48,9 @@ class Roughness(Quadratic):
         weight, baseline = grid.array(self.weight), self.baseline
         baseline = baseline and baseline._replace(values=grid.array(baseline.values))
         lift = None if self.lift is None else grid.array(self.lift)
-        return Roughness(grid, self.precisions, weight, baseline, lift, self.edge)
+        other = Roughness(grid, self.precisions, weight, baseline, lift, self.edge)
+        other.understated = grid.array(self.understated)
+        return other
 
     def for_errors(self, x: Array, data: Curvature) -> tuple[Quadratic, LevelError | None]:
         """Error bars must also allow for detail that the data cannot show.
@@ -68,7 +72,9 @@ class Roughness(Quadratic):
         precisions[1:] *= 1 - textured
         precisions[1] += textured * parts[1:].sum() / roughness
         around = xp.exp(-data.pyramid.smooth(xp.log(self.weight), 5))
-        variance = (1 / self.weight + textured / 2 * around) * (0.85 + 0.45 * textured)
+        variance = (self.understated / self.weight + textured / 2 * around) * (
+            0.85 + 0.45 * textured
+        )
         variance += _HIDDEN
         wider = Roughness(self.grid, tuple(precisions.tolist()), 1 / variance)
         if self.baseline is None:

@@ -28,7 +28,8 @@ _FEATURELESS = 0.01  # the least share of the unknowns that counts as determined
 _ITERATIONS = 12  # in a round, at most
 _STIFFENING = 1.4  # the evidence counts noise that it has fitted as signal
 _PSF_ERROR = 0.01  # relative; no detail is recovered that so small an error would fake
-_EXACT = 100.0
+_EXACT = 100.0  # on a line, that error is at most this times the noise over the highest reading
+_MOST_DOUBT = 30.0
 _SEAM, _SEAM_ROUGHNESS = 0.1, 0.01  # the most weight half way between opposite edges; its scale
 _FIRST_PASSES, _FLUX_PASSES = 6, 8
 _STIFF = 300  # determined unknowns, under which the flux takes more steps
@@ -136,7 +137,14 @@ class _Alternation:
         if self.seam is not None and not (stationary and self.seam_weight == _SEAM):
             weight = weight * (self.seam_weight / weight) ** self.seam
         edge = None if self.covered else self.crossover.roughness
-        return Roughness(self.plain.grid, precisions, weight, self.baseline, self.lift.values, edge)
+        penalty = Roughness(
+            self.plain.grid, precisions, weight, self.baseline, self.lift.values, edge
+        )
+        if self.scene.data.is_noiseless:
+            penalty.understated = (self.weights() / (_STIFFENING * self.weight)).clip(
+                1, _MOST_DOUBT
+            )
+        return penalty
 
     def weights(self) -> Array:
         weight = self.scene.data.symbol.weight + self.beyond
