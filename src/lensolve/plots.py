@@ -84,7 +84,7 @@ def _count(sources: Array) -> str:
 
 
 def _defects(rejected: Array) -> str:
-    count = np.count_nonzero(rejected)
+    count = int(np.count_nonzero(rejected))
     return f"{count} rejected sample{'s' * (count != 1)}"
 
 

@@ -133,8 +133,8 @@ def test_a_hot_or_dead_pixel_is_left_out_and_reported(reading):
     counts, _ = observe(4 * scene("blocks", 62))
     counts[10, 30] = reading
     result = ls.deconvolve(counts, PSF)
-    assert result.record()["data"]["outliers"] == 1
-    assert "lone spikes" in result.summary()
+    assert np.argwhere(result.rejected).tolist() == [[10, 30]]
+    assert "1 are defects" in result.summary()
     counts[10, 30] = np.nan
     assert_allclose(result.estimate, ls.deconvolve(counts, PSF).estimate, rtol=1e-3)
 
@@ -142,7 +142,7 @@ def test_a_hot_or_dead_pixel_is_left_out_and_reported(reading):
 @pytest.mark.parametrize("psf", [PSF, ls.psf.gaussian((0.7, 0.7)), np.ones((3, 3)) / 9])
 def test_stars_are_not_taken_for_hot_pixels(psf):
     counts, _ = observe(30 * scene("stars"), psf)
-    assert lensolve.deconvolution.inspect(counts, psf).record()["data"]["outliers"] == 0
+    assert lensolve.deconvolution.inspect(counts, psf).record()["data"]["rejected"] == 0
 
 
 @pytest.mark.parametrize("seed", range(6))

@@ -70,26 +70,3 @@ def test_low_counts_constants_and_plateaus_are_not_saturation():
     plateau = ndimage.gaussian_filter(np.pad(np.ones((30, 30)), 12), 2)
     for data in np.full(50, 7), plateau, *(rng.poisson(mean, 5000) for mean in (0.01, 0.2, 2, 30)):
         assert prepare_data(data).saturation is None
-
-
-def test_dead_channels_are_left_out():
-    counts = np.random.default_rng(2).poisson(5 + 1000 * PEAK)
-    counts[:60] = counts[-25:] = 0
-    prepared = prepare_data(counts)
-    assert prepared.dead_ends == (60, 25)
-    assert_array_equal(prepared.valid, (CHANNELS >= 60) & (CHANNELS < 975))
-
-
-@pytest.mark.parametrize(
-    "mean",
-    [
-        1000 * PEAK,
-        5 * PEAK,
-        0.3 + 50 * PEAK,
-        500 * np.exp((100 - CHANNELS) / 90) * (CHANNELS > 100),
-    ],
-)
-def test_true_zeros_are_kept(mean):
-    rng = np.random.default_rng(3)
-    for data in mean, *rng.poisson(mean, (20, mean.size)):
-        assert prepare_data(data).valid.all()

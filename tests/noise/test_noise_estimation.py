@@ -188,7 +188,12 @@ def test_noise_clipped_at_zero_is_recognised(rounded):
 
 
 def test_counts_are_not_taken_for_clipped_gaussian_noise():
-    data = noise.PoissonGaussian(2).simulate(300 * blurred("edges") ** 6, 13).clip(0)
     flattened = counts(1 + blurred("stars")) * np.random.default_rng(14).uniform(0.9, 1.1, 160)
-    for values in (data, flattened):
-        assert type(estimate(None, values, psf=BLUR)) is not noise.ClippedGaussian
+    assert type(estimate(None, flattened, psf=BLUR)) is not noise.ClippedGaussian
+
+
+def test_a_clipped_camera_keeps_its_shot_noise():
+    mean = 300 * blurred("edges") ** 6
+    law = estimate(None, noise.PoissonGaussian(2).simulate(mean, 13).clip(0), psf=BLUR)
+    assert type(law) is noise.ClippedGaussian
+    assert np.median(law.sigma[mean > 50] / (mean[mean > 50] + 4) ** 0.5) == pytest.approx(1, 0.15)

@@ -18,7 +18,8 @@ Deviation = Callable[[Array], Array]
 
 _SUSPECT, _DEFECT = 4.0, 5.5  # deviations
 _CUT_OFF = 0.4  # the sharpness of a saturated peak, which has lost the range that would excuse it
-_ROUNDS = 6  # each finds what the brighter defects of the last one hid
+_OVERSHADOWED = 0.1  # of the range of its window
+_ROUNDS = 8  # each finds what the brighter defects of the last one hid
 _MOST = 0.2  # of the samples; more than that are a sign of the wrong PSF instead
 _CHUNK = 2**15  # windows
 
@@ -111,7 +112,9 @@ class _Search:
         # A sample that was filled in, or mirrored, may be wrong by as much as the others differ.
         excuse += (~known @ abs(filters)) * np.minimum(ranges[-1] + ranges[0] / 8, ranges[0])
         excuse += _DEFECT * noise[:, None] * np.linalg.norm(filters, axis=0)
-        return ((excuse < errors) & (errors < 2 * abs(height)[:, None])).any(axis=1)
+        defies = ((excuse < errors) & (errors < 2 * abs(height)[:, None])).any(axis=1)
+        # Beside a far greater defect nothing can be judged, until that one has gone.
+        return defies & (abs(height) > _OVERSHADOWED * ranges[0, :, 0])
 
     def _fill(self) -> bool:
         self.values = self.given

@@ -50,7 +50,7 @@ class PreparedData:
             "shape": list(self.values.shape),
             "masked": int(self.valid.size - np.count_nonzero(self.valid)),
             "rejected": 0 if self.rejected is None else int(np.count_nonzero(self.rejected)),
-            "saturation": None if self.saturation is None else float(np.min(self.saturation)),
+            "saturation": None if self.saturation is None else float(np.nanmin(self.saturation)),
             "saturated": int(np.count_nonzero(self.saturated)),
         }
 
@@ -86,7 +86,7 @@ def prepare_data(
     with np.errstate(over="ignore"):
         level = as_real(saturation, "saturation", 0).astype(values.dtype)
     saturated = valid & (values >= _fitted(level, values, "saturation"))
-    if np.isnan(level).any() or np.array_equal(saturated, valid):
+    if (np.isnan(level) & valid).any() or np.array_equal(saturated, valid):
         raise DataError(
             f"saturation must lie above some of the readings, which start at "
             f"{values[valid].min():g}; pass inf to turn it off"

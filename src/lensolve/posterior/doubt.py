@@ -16,7 +16,8 @@ from ..model.information import Information
 _BOX = {1: 15, 2: 7, 3: 5}  # the side over which the residuals are judged, by the number of axes
 _GROSS = 6.0  # their mean square there, from which they are not noise
 _POOR = 2.0  # the same over the whole frame
-_HARMLESS = 0.005  # a relative error that the prior would not let pass for detail
+#: A relative error that would not pass for detail: in noisy data, and in those without noise.
+_HARMLESS = 0.005, 0.001
 
 
 class Misfit:
@@ -29,7 +30,8 @@ class Misfit:
         signal, xp = likelihood.signal().reshape(data.mean.shape), model.grid.device.xp
         # At the larger of the two, since a stray count is no surprise where few were expected.
         weights = likelihood.weights(xp.maximum(signal, data.mean))
-        weights /= 1 + weights * (_HARMLESS * (abs(signal) + 0.1)) ** 2
+        harmless = _HARMLESS[data.is_noiseless]
+        weights /= 1 + weights * (harmless * (abs(signal) + 0.1)) ** 2
         self._residuals = residuals = (signal - data.mean) * weights**0.5 * model.measured
         squares = model.grid.device.dot(residuals, residuals)
         self.is_poor = squares > _POOR * int(model.measured.sum()) + 10 * _GROSS

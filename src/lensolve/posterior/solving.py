@@ -106,10 +106,12 @@ def _with_doubt(
     for _ in range(_WIDENINGS):
         setting, iterate, fit, penalty, _ = found
         misfit = Misfit(iterate.data)
-        if (trust := misfit.trust()) is None and not misfit.is_poor:
+        fits = (trust := misfit.trust()) is None and not misfit.is_poor
+        found_points = setting.catalogue if not np.ndim(setting.sources) else None
+        if found_points and (found_points.is_misshapen or not fits) and iterate.data.is_noiseless:
+            setting = replace(setting, sources=False)  # true points would fit such data exactly
+        elif fits:
             return found, setting.trust is not None
-        if iterate.data.is_noiseless and setting.catalogue and not np.ndim(setting.sources):
-            setting = replace(setting, sources=False)  # their own small errors are to blame
         elif trust is None or not may_widen or iterate.curvature(penalty).is_hazy:
             break  # the residuals of a hazy stack are not the model's last word
         else:

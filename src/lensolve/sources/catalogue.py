@@ -11,6 +11,7 @@ import scipy.sparse
 
 from .._typing import Array
 from ..operators.boundaries import source_of
+from .mismatch import LARGEST_ERROR
 from .response import FLUX, POSITION, SIZE, PointResponse
 
 _LEAST_VARIANCE = 0.2  # of a sampled Gaussian; any less would move its centroid
@@ -55,6 +56,11 @@ class Catalogue:
     def listed(self) -> Array:
         """True for each point that lies inside the frame."""
         return self.points & self.response.holds(self.sources[:, POSITION])
+
+    @property
+    def is_misshapen(self) -> bool:
+        """Whether some point is further from the PSF's shape than is allowed for."""
+        return self.notes["psf_error"] >= LARGEST_ERROR
 
     def record(self) -> dict[str, Any]:
         resolved = ~self.points & (self.sources[:, FLUX] > 0)

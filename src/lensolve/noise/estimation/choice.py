@@ -1,6 +1,7 @@
 """Which kind of law the readings follow, and its parameters."""
 
 from enum import IntEnum
+from functools import cached_property
 
 import numpy as np
 from scipy.special import chdtri
@@ -20,6 +21,7 @@ _CONVINCING = 14  # chi-square on one degree of freedom
 _RELUCTANCE = 5  # the factor on that, for a frame to have more parameters than its recording
 _FAINTEST = 1e-4  # of the peak: the photon of data that show no noise at all
 _MATERIAL = 1.3  # variances within this ratio restore alike
+_SMOOTH = 0.6  # the share of the readings that lie in line with their neighbours
 _LEEWAY = 1.15, 1.5  # in the variance of counts: of a lone frame, and of one among other counts
 
 
@@ -40,6 +42,8 @@ class Choice:
         self.step, band = lattice_step(self.readings), StopBand(data, valid, psf)
         if counts := self._counts(band):
             self.kind, self.law = Kind.COUNTS, counts
+        elif self._is_only_rounded(band.white):
+            self.kind, self.law = Kind.CONSTANT, Gaussian(self._rounding**0.5)
         else:
             self.scatter = band.best
             self.kind, law = self._clipped() or self._by_variance()
@@ -57,6 +61,19 @@ class Choice:
             if _vary_as_counts(band.white, step / band.white.unit, leeway)
             else None
         )
+
+    @cached_property
+    def _rounding(self) -> float:
+        """Its variance. Smooth parts come out flat, so that their error goes unseen."""
+        span = float(self.readings.max()) - float(self.readings.min())
+        return self.step**2 / 12 * (span > 16 * self.step)
+
+    def _is_only_rounded(self, scatter: Scatter) -> bool:
+        """Whether the data have no noise of their own, and so repeat from sample to sample."""
+        if scatter.constant() * scatter.unit**2 >= self._rounding:
+            return False
+        some = self.readings[len(self.readings) // 2 :][: 2**16].astype(float)
+        return bool(np.mean(np.diff(some, 2) == 0) > _SMOOTH)
 
     def _clipped(self) -> tuple[Kind, NoiseLaw] | None:
         def with_zeros() -> Scatter:
@@ -93,9 +110,7 @@ class Choice:
             photon = photon or 1e-3 * base / (float(signal.mean()) or 1.0)
             read_noise = max(np.sqrt(base) / photon, LEAST_READ_NOISE)
             return Kind.READ_NOISE, QuasiPoisson(read_noise, 1 / (photon * unit))
-        # Coarse rounding leaves smooth parts flat, so that their error goes unseen.
-        rounding = step / np.sqrt(12) * (float(readings.max()) - float(readings.min()) > 16 * step)
-        return Kind.CONSTANT, Gaussian(max(np.sqrt(constant) * unit, rounding))
+        return Kind.CONSTANT, Gaussian(max(np.sqrt(constant) * unit, self._rounding**0.5))
 
     def _needs(self, kind: Kind, better: Array, worse: Array) -> bool:
         """Whether the variances of that `kind` are better beyond doubt, and by enough to matter."""
