@@ -9,12 +9,12 @@ import numpy as np
 
 from .._errors import DataError
 from .._typing import Array
-from ..deconvolution.defaults import Optics, sound_setting
+from ..deconvolution.defaults import Optics, noise_kind, sound_setting
 from ..deconvolution.request import with_parameters
 from ..model.model import Model
 from ..model.setting import Setting
 from ..noise import estimate
-from ..noise.estimation.choice import Choice, Kind
+from ..noise.estimation.choice import Kind
 from ..posterior.solving import calibrate, with_sources
 from .frames import Frames
 
@@ -41,11 +41,11 @@ def groups(frames: Frames) -> list[tuple[Frames, Array]]:
 
 def _usual_kind(frames: Frames) -> Kind | None:
     """The middle one of those in an even sample of the frames."""
-    numbers = np.unique(np.linspace(0, frames.count - 1, _VOTERS, dtype=int))
-    kinds = [
-        Choice(s.data.values, s.data.measured, s.blur.weights.astype(float), True, None).kind  # type: ignore[union-attr]
-        for s in _settings(frames, numbers)[0].values()
-    ]
+    kinds = []
+    for number in np.unique(np.linspace(0, frames.count - 1, _VOTERS, dtype=int)).tolist():
+        frame = frames.frame(number)
+        with suppress(DataError):
+            kinds.append(noise_kind(frame, frames.optics or Optics.of(frame)))
     return median_low(kinds) if kinds else None
 
 

@@ -12,6 +12,7 @@ from ..model.lens import Lens
 from ..model.readings import PreparedData, prepare_data
 from ..model.setting import Setting
 from ..noise import NoiseLaw
+from ..noise.estimation.choice import Choice, Kind
 from ..operators import Convolution
 from ..posterior import Problem
 from ..posterior.solved_frame import SolvedFrame
@@ -86,7 +87,6 @@ def plan_frame(request: Request, optics: Optics) -> tuple[Setting, NoiseLaw]:
 def sound_setting(request: Request, optics: Optics) -> tuple[Setting, NoiseLaw]:
     """The setting without the data's defects, and the law of the readings that are left."""
     setting, psf = _setting(request, optics), optics.psf.weights
-    setting = replace(setting, data=without_fill(setting.data, psf))
     law = first_law(setting, request.noise, request.usual_noise)
     if not request.wanted_prior.adaptive:
         return setting, law
@@ -101,14 +101,24 @@ def sound_setting(request: Request, optics: Optics) -> tuple[Setting, NoiseLaw]:
     return setting, law
 
 
+def noise_kind(request: Request, optics: Optics) -> Kind:
+    """That of the law which would be inferred for this frame alone."""
+    data = _readings(request, optics)
+    return Choice(data.values, data.measured, optics.psf.weights, True, None).kind
+
+
 def _setting(request: Request, optics: Optics) -> Setting:
     bounds = (0, None) if is_automatic(request.bounds) else request.bounds
     problem = Problem(
         optics.blur, request.noise, request.prior, bounds, sources=request.sources,
         background=request.background, exposure=request.exposure, workers=request.workers,
     )  # fmt: skip
+    return replace(problem.setting(_readings(request, optics)), lenses=optics.lenses)
+
+
+def _readings(request: Request, optics: Optics) -> PreparedData:
     readings = prepare_data(request.data, request.mask, request.saturation)
-    return replace(problem.setting(readings), lenses=optics.lenses)
+    return without_fill(readings, optics.psf.weights)
 
 
 def _diagnosed(

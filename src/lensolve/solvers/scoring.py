@@ -6,7 +6,6 @@ import numpy as np
 
 from .._typing import Array
 
-_MOST_STEPS = 100
 _LONGEST = 2.0  # about the most that a parameter moves in a step
 
 
@@ -14,18 +13,18 @@ def scoring_minimum(
     misfit: Callable[[Array], tuple[float, Array, Array]],
     start: Array,
     limits: Array,
-    least_gain: float = 1e-8,
+    steps: int = 100,
 ) -> Array:
     """`misfit` gives its value, gradient and expected Hessian; `limits` has rows (low, high)."""
     low, high = np.transpose(limits)
     x = start.clip(low, high)
     value, gradient, information = misfit(x)
-    for _ in range(_MOST_STEPS):
+    for _ in range(steps):
         free = np.where(gradient > 0, x > low, x < high)
         damping = np.diag(np.abs(gradient) / _LONGEST + 1e-10 * information.diagonal() + 1e-30)
         step = -np.linalg.solve(information * np.outer(free, free) + damping, gradient * free)
         # A parameter that climbs off a plateau gains little at first, yet must go on.
-        if -gradient @ step < least_gain and step.max() < 0.1:
+        if -gradient @ step < 1e-8 and step.max() < 0.1:
             break
         for length in 1, 0.5, 0.1, 0.01:
             trial = (x + length * step).clip(low, high)

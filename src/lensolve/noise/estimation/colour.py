@@ -28,8 +28,9 @@ _GAIN, _BAD = 0.3, 2.0  # the same for each bin: that colour must gain, unless w
 _HIDDEN = 0.3  # the scene's least share of white noise's power, from which that is not seen
 _CAUTION = 0.5  # the log-probability gained by noise e times larger, as too little does more harm
 #: Of the scene's level, slope and bend; the logarithms of floor, excess and knee; and the order.
-_LIMITS = np.array([(-30, 30), (0, 5), (0, 300), (-30, 5), (-30, 30), (-2.3, -0.5), (1.6, 3.5)])
+_LIMITS = np.array([(-30, 30), (0, 5), (0, 12), (-30, 5), (-30, 30), (-2.3, -0.5), (1.6, 3.5)])
 _NATURAL = np.array([_LIMITS[0], (1.5, 5), *_LIMITS[2:]])
+_STEPS = 15  # of a fit
 _EXCESS = 4  # its place among them
 
 
@@ -115,14 +116,14 @@ class _Bins:
     def _fit(self, starts: list, limits: Array) -> tuple[Array, float]:
         """The best of the fits from these, and its chi-square."""
         limits = limits[: len(starts[0])]
-        fits = [scoring_minimum(self._cost, np.array(s, float), limits, 1e-2) for s in starts]
+        fits = [scoring_minimum(self._cost, np.array(s, float), limits, _STEPS) for s in starts]
         best = min(fits, key=lambda fit: self._cost(fit)[0])
         return best, 2 * (self._cost(best)[0] + _CAUTION * best[_EXCESS : _EXCESS + 1].sum())
 
     def _cost(self, parameters: Array) -> tuple[float, Array, Array]:
         f = self.frequency
         scene, floor, excess = _terms(parameters, f, self.blur)
-        rows = [scene, -scene * np.log(f / 0.1), -scene * f * f, floor + 0 * f]
+        rows = [scene, -scene * np.log(f / 0.1), -scene * (f / 0.2) ** 2, floor + 0 * f]
         if len(parameters) > _EXCESS:
             ratio, order = np.log(f) - parameters[5], parameters[6]
             fall = excess * np.exp(order * ratio)
@@ -139,7 +140,7 @@ class _Bins:
 def _terms(parameters: Array, frequency: Array, blur: Array) -> tuple[Array, Array, Array]:
     """The power of the scene, of the noise's floor, and of its excess."""
     level, slope, bend, floor, *colour = parameters
-    scene = blur * np.exp(level - slope * np.log(frequency / 0.1) - bend * frequency**2)
+    scene = blur * np.exp(level - slope * np.log(frequency / 0.1) - bend * (frequency / 0.2) ** 2)
     if not colour:
         return scene, np.exp(floor), 0.0
     return scene, np.exp(floor), Colour._make([0, *np.exp(colour[:2]), colour[2]]).power(frequency)
