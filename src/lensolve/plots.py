@@ -30,7 +30,7 @@ def report(result: Restoration, source: Dataset | None = None, with_std: bool = 
     layout = layout_of(result, source)
     layers = {"estimate": layout.values}
     layers |= {name: np.asarray(getattr(result, name)) for name in ("data", "fitted", "residuals")}
-    if (rejected := np.asarray(result.rejected)).any():
+    if (rejected := np.asarray(getattr(result, "rejected", False))).any():
         layers["rejected"] = rejected
     if len(sources := result.sources):
         layers["extended"] = np.asarray(result.extended)

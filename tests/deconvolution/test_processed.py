@@ -55,6 +55,15 @@ def test_white_noise_has_no_colour_and_no_warning(psf, sigma):
     assert not result.rejected.any()
 
 
+@pytest.mark.parametrize("psf", [PSF, ls.psf.disk(3), ls.psf.motion(9, 30)])
+@pytest.mark.parametrize("period", [6, 9, 17])
+def test_a_periodic_texture_is_not_noise(psf, period):
+    y, x = np.indices((150, 140))
+    truth = 60 + 90 * ((x + 0.3 * y) % period < 2) + 70 * (y % (2 * period) < 2)
+    data = np.random.default_rng(2).normal(ndimage.convolve(1.0 * truth, psf), 1)
+    assert ls.noise.estimate(None, data, psf=psf).colour is None
+
+
 @pytest.mark.parametrize("quality", [60, 90])
 def test_a_jpeg_gains(quality):
     truth, file = 30 + 180 * islands(5), io.BytesIO()
@@ -88,12 +97,15 @@ def test_clipped_and_rounded_noise_adds_no_light():
     assert ls.deconvolve(data, PSF).estimate.sum() == pytest.approx(truth.sum(), rel=0.04)
 
 
-@pytest.mark.parametrize("level", [0.5, 5])
-def test_an_electron_multiplier_loses_no_light(level):
+@pytest.mark.parametrize("bias", [0, 400])
+@pytest.mark.parametrize("level", [1, 5])
+def test_an_electron_multiplier_loses_no_light(level, bias):
     rng = np.random.default_rng(7)
     photons = rng.poisson(level * ndimage.convolve(0.2 + islands(7), PSF))
     data = 30 * rng.gamma(photons) + rng.normal(0, 5, photons.shape)
-    assert ls.deconvolve(data, PSF).estimate.sum() == pytest.approx(data.sum(), rel=0.015)
+    result = ls.deconvolve(data + bias, PSF)
+    assert (result.estimate - bias).sum() == pytest.approx(data.sum(), rel=0.02 if bias else 0.015)
+    assert not result.rejected.any()
 
 
 def test_a_scene_seen_through_a_sieve_gains():

@@ -47,6 +47,13 @@ def test_the_corners_of_a_rotated_frame_count_as_masked(value, psf):
     assert_allclose(result.estimate, ls.deconvolve(data, psf, mask=empty).estimate, rtol=1e-3)
 
 
+@pytest.mark.parametrize("band", [np.s_[:, :7], np.s_[-2:], np.s_[:, 30:33], np.s_[20:29]])
+def test_a_band_across_the_frame_is_found_either_way(band):
+    data = np.random.default_rng(9).poisson(200, (50, 70))
+    data[band] = 0
+    assert_array_equal(filled(data, ls.psf.gaussian((1.5, 1.5))), data == 0)
+
+
 def test_an_empty_border_round_a_subtracted_sky():
     noise = np.pad(np.random.default_rng(5).normal(size=(60, 60)), 10)
     assert_array_equal(filled(noise, ls.psf.gaussian((2.0, 2.0))), noise == 0)

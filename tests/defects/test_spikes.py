@@ -19,7 +19,9 @@ def blurred(psf, seed, points=0.0):
 def spikes(data, psf, valid=True):
     valid = np.broadcast_to(valid, data.shape)
     predictors, none = Predictors(psf, data.shape), np.zeros(data.shape, bool)
-    return find_spikes(data * valid, valid, none, predictors, lambda mean: mean.clip(1) ** 0.5)
+    return find_spikes(
+        data * valid, valid, none, predictors, lambda *parts: sum(parts).clip(1) ** 0.5
+    )
 
 
 def counts(mean, seed):

@@ -1,6 +1,7 @@
 """Setting aside the readings that are defects, before anything is fitted."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -20,7 +21,7 @@ def without_spikes(data: PreparedData, predictors: Predictors, law: NoiseLaw) ->
     if not _is_light_tailed(law):
         return data
     found = find_spikes(
-        data.values, data.valid, data.saturated, predictors, lambda level: _deviation(law, level)
+        data.values, data.valid, data.saturated, predictors, partial(_deviation, law)
     )
     return data.rejecting(found)
 
@@ -39,9 +40,10 @@ def _is_light_tailed(law: NoiseLaw) -> bool:
     return named and not law.correlated
 
 
-def _deviation(law: NoiseLaw, readings: Array) -> Array:
+def _deviation(law: NoiseLaw, readings: Array, excess: Array = 0.0) -> Array:
     if isinstance(law, Gaussian | ClippedGaussian):
-        return law.sigma
+        # A sample that stands out would have its own shot noise, which a map leaves out.
+        return np.sqrt(law.sigma**2 + law.growth * abs(excess)) if law.growth else law.sigma
     photon = law.photon()
-    counts = ((readings - law.offset) / photon).clip(1)
+    counts = ((readings + excess - law.offset) / photon).clip(1)
     return photon * np.sqrt(counts + getattr(law, "read_noise", 0) ** 2)

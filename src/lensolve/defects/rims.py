@@ -16,6 +16,7 @@ _FOOT = 0.02, 0.15  # that may pass unseen: at least, and at most
 _TELLING = 0.6  # that a blurred edge may reach at once, and still be told from a step
 _ABRUPT = 0.15, 0.6  # by which a rim must outrun it: and if saturation may hide most of the edge
 _CONVINCING = 3.5  # deviations
+_CHANCE = 1e-3  # that a frame has such a region by accident
 _RARE = 0.15  # the share of the readings beside a region that may have its value
 
 
@@ -50,7 +51,9 @@ def abrupt(
     found = (excess > margin + 2 * step * telling) & (excess**2 > _CONVINCING**2 * variance)
     if values.ndim == 1:  # a run at a record's end is more often dead than dark
         found |= (lines == 1) & (excess > margin) & (height > 2 * step)
-    # Faint counts and clipped noise are level by chance, and a drawing is level on both sides.
+    # Rounded or clipped noise is level by chance, and a drawing is level on both sides.
+    tie = (step * telling / (2 * height + 1e-300)).clip(0, 1)
+    found &= tie ** (np.bincount(labels.ravel()) - 1).clip(0) < _CHANCE / values.size
     return (found & (ties < _RARE * lines) & (repeats < lines / 2))[labels]
 
 

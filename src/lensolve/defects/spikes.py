@@ -13,8 +13,8 @@ from ..operators import Convolution
 from ..solvers.preconditioners.pyramid import Pyramid
 from .prediction import Predictors
 
-#: The noise's deviation at each sample of an array in the data's shape, given the true readings.
-Deviation = Callable[[Array], Array]
+#: The noise's deviation at each sample of the data, given a level there and an excess over it.
+Deviation = Callable[[Array, Array], Array]
 
 _SUSPECT, _DEFECT = 4.0, 5.5  # deviations
 _CUT_OFF = 0.4  # the sharpness of a saturated peak, which has lost the range that would excuse it
@@ -58,10 +58,9 @@ class _Search:
         """Those that are defects by themselves. Says whether there were any."""
         self.errors = self._screen.apply(self.values)
         # For counts, the likelihood ratio is near the score with a third of the excess's own noise.
-        self.noise = np.broadcast_to(
-            self.deviation(self.values - self.errors * (2 / 3)), self.values.shape
-        )
         with np.errstate(over="ignore"):
+            deviations = self.deviation(self.values - self.errors, self.errors / 3)
+            self.noise = np.broadcast_to(deviations, self.values.shape)
             scores = abs(self.errors) / self.noise
         stride = scores.size // 4096 * 2 + 1
         some = scores.ravel()[::stride][self.sound.ravel()[::stride]]
@@ -96,7 +95,7 @@ class _Search:
             found = find_spikes(
                 means, self.sound.mean(axis) > 0.5, self.saturated.any(axis),
                 Predictors(self.predictors.psf.sum(axis), means.shape),
-                lambda _, noise=noise: noise,  # type: ignore[misc]
+                lambda *_, noise=noise: noise,
             )  # fmt: skip
             self.sound &= ~np.expand_dims(found & stripes, axis)
         return bool(np.count_nonzero(self.sound) < count) and self._fill()

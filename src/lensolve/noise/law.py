@@ -31,6 +31,8 @@ class NoiseLaw(ABC):
     offset: Any = 0.0
     #: The spectrum of noise that `estimate` found not to be white.
     colour: Colour | None = None
+    #: How fast the variance grows with the signal, if a map of it was inferred from that.
+    growth: float = 0.0
     #: Whether the law needs a positive mean.
     positive: ClassVar[bool] = False
     #: Whether the misfit is exactly quadratic in the mean.
@@ -221,10 +223,10 @@ class NoiseLaw(ABC):
                 vars(law)[name] = np.broadcast_to(value, where.shape)[where]
         return law
 
-    def with_colour(self, colour: Colour | None) -> Self:
+    def noting(self, **found: Any) -> Self:
+        """The same law with the `colour` or the `growth` that was found for it, if any."""
         law = copy.copy(self)
-        if colour:
-            vars(law)["colour"] = colour
+        vars(law).update({name: value for name, value in found.items() if value})
         return law
 
     def maps(self) -> dict[str, Array]:

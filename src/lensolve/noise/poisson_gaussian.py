@@ -127,7 +127,7 @@ class QuasiPoisson(PoissonGaussian):
         """
         pedestal = self.read_noise**2 / 2 / self.gain
         law = QuasiPoisson(self.read_noise / 2**0.5, self.gain, self.offset - pedestal)
-        return law.with_colour(self.colour), pedestal
+        return law.noting(colour=self.colour), pedestal
 
 
 def _summed_tail(y: Array, u: Array, s: Array) -> tuple[Array, Array]:

@@ -13,8 +13,8 @@ from .._boxes import box_sums
 from .._typing import Array
 from ..model.information import Information
 
-_BOX = {1: 15, 2: 7, 3: 5}  # the side over which the residuals are judged, by the number of axes
-_GROSS = 6.0  # their mean square there, from which they are not noise
+_BOX = {1: 25, 2: 7, 3: 5}  # the side over which the residuals are judged, by the number of axes
+_GROSS = 5.0  # their mean square there, from which they are not noise
 _POOR = 2.0  # the same over the whole frame
 #: A relative error that would not pass for detail: in noisy data, and in those without noise.
 _HARMLESS = 0.005, 0.001
@@ -31,7 +31,10 @@ class Misfit:
         # At the larger of the two, since a stray count is no surprise where few were expected.
         weights = likelihood.weights(xp.maximum(signal, data.mean))
         harmless = _HARMLESS[data.is_noiseless]
-        weights /= 1 + weights * (harmless * (abs(signal) + 0.1)) ** 2
+        further = (harmless * (abs(signal) + 0.1)) ** 2
+        if growth := likelihood.law.growth:
+            further += growth / likelihood.unit * (signal - data.mean).clip(0)
+        weights /= 1 + weights * further
         self._residuals = residuals = (signal - data.mean) * weights**0.5 * model.measured
         squares = model.grid.device.dot(residuals, residuals)
         self.is_poor = squares > _POOR * int(model.measured.sum()) + 10 * _GROSS
@@ -42,7 +45,8 @@ class Misfit:
         box = [min(_BOX[len(shape)], n) for n in shape]
         # A smooth error is not amplified, so only the fine part counts.
         squares = self._grid.laplacian().apply(self._residuals.reshape(shape)) ** 2
-        if (means := box_sums(squares, box) / prod(box)).max() < _GROSS:
+        white = prod(box) * (1 + 0.5 / len(shape))  # what noise alone would sum to
+        if (means := box_sums(squares, box) / white).max() < _GROSS:
             return None
         # The scene moves the error about by the PSF's width, so the doubt reaches that far.
         means = scipy.ndimage.maximum_filter(means, box)

@@ -86,7 +86,7 @@ def _psf(record: Record) -> str:
 
 
 def _noise(record: Record) -> str:
-    law = {k: v for k, v in record["noise"].items() if k != "colour"}
+    law = {k: v for k, v in record["noise"].items() if k not in ("colour", "growth")}
     colour = record["noise"].get("colour")
     falling = f", correlated, with its knee at {colour['knee']:.2g} a sample" if colour else ""
     return f"{_named(law, 'law')}{falling} ({record['chosen']['noise']})"

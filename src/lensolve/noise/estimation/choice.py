@@ -47,7 +47,7 @@ class Choice:
         else:
             self.scatter = band.best
             self.kind, law = self._clipped() or self._by_variance()
-            self.law = law.with_colour(self.scatter.colour)
+            self.law = law.noting(colour=self.scatter.colour)
 
     def _counts(self, band: StopBand) -> NoiseLaw | None:
         step, readings = self.step, self.readings
@@ -101,7 +101,8 @@ class Choice:
         if grows and (negative or (raised and self._needs(Kind.PEDESTAL, curve, line))):
             variance = slope * (self._smoothed() / unit - scatter.darkest) + dark
             least = max(dark, np.quantile(curve, 0.05))
-            return Kind.PEDESTAL, Gaussian(np.sqrt(np.maximum(variance, least)) * unit)
+            law = Gaussian(np.sqrt(np.maximum(variance, least)) * unit)
+            return Kind.PEDESTAL, law.noting(growth=slope * unit)
         if grows and readings.min() >= 0:
             proportion, _ = scatter.line(base=0)
             if not self._needs(Kind.READ_NOISE, line, proportion * signal):
@@ -123,14 +124,17 @@ class Choice:
 
     def _smoothed(self) -> Array:
         """Local means over the valid samples. A weight that followed a sample's own noise would
-        bias the flux, so the sample is left out unless it stands far above its neighbours."""
-        valid, coloured = self.valid, bool(self.scatter.colour)
-        box = [7 + 14 * coloured if self.psf.ndim == 1 else 3 + 2 * coloured] * self.psf.ndim
+        bias faint light, so the sample itself counts only among bright neighbours."""
+        valid, scatter = self.valid, self.scatter
+        slope, dark = scatter.line_from_darkest
+        # Wider, where neighbours share their noise or a few of them hold too few photons.
+        wide = bool(scatter.colour or slope > dark**0.5)
+        box = [7 + 14 * wide if self.psf.ndim == 1 else 3 + 2 * wide] * self.psf.ndim
         values = np.where(valid, self.data, 0).astype(np.float64)
         total, counts = (box_sums(array, box, "symmetric") for array in (values, 1.0 * valid))
-        steps = abs(np.diff(values.ravel()[: 2**16]))
-        own = valid & (values < 2 * abs(total) / counts.clip(1) + 4 * np.median(steps))
-        return (total - own * values) / (counts - own).clip(1)
+        others = (total - values) / (counts - valid).clip(1)
+        is_faint = others / scatter.unit < scatter.darkest + 3 * dark**0.5 + 10 * slope
+        return np.where(is_faint & (counts > valid), others, total / counts.clip(1))
 
 
 def _vary_as_counts(scatter: Scatter, step: float, leeway: float) -> bool:

@@ -11,10 +11,12 @@ first with white noise and then with a `Colour`, which must earn its place.
 from typing import NamedTuple
 
 import numpy as np
+import scipy.fft
 
 from ..._typing import Array
+from ...operators.boundaries import wrap
 from ...solvers.scoring import scoring_minimum
-from ..colour import Colour
+from ..colour import Colour, radii
 from .welch import Welch
 
 # Chosen on the development scenes.
@@ -24,13 +26,17 @@ _LEAK = 1e-6  # of the greatest power, below which the taper shows nothing truly
 _SEEN, _RISE = 10, 1.15  # over that, a scene must rise by this in its logarithm, to show noise
 _MISFIT, _FREEDOM = 0.15, 6  # of Student's t for the model's own faults, in the log of a power
 _CONVINCING = 15.0  # in chi-square
-_GAIN, _BAD = 0.3, 2.0  # the same for each bin: that colour must gain, unless white leaves this
+#: The same for each bin: of a stop band that is level, and ragged; and what colour must gain,
+#: unless and if that is level.
+_LEVEL, _RAGGED, _GAIN = 1.5, 5.0, (0.4, 2.0)
 _HIDDEN = 0.3  # the scene's least share of white noise's power, from which that is not seen
 _CAUTION = 0.5  # the log-probability gained by noise e times larger, as too little does more harm
 #: Of the scene's level, slope and bend; the logarithms of floor, excess and knee; and the order.
 _LIMITS = np.array([(-30, 30), (0, 5), (0, 12), (-30, 5), (-30, 30), (-2.3, -0.5), (1.6, 3.5)])
 _NATURAL = np.array([_LIMITS[0], (1.5, 5), *_LIMITS[2:]])
 _STEPS = 15  # of a fit
+_STRONG = 0.2  # the relative power from which noise does harm
+_FEW = 0.08  # the share of those frequencies that is taken to hold little of the scene
 _EXCESS = 4  # its place among them
 
 
@@ -42,8 +48,6 @@ class Spectra(NamedTuple):
     #: For each calm patch: its level, and the variance that goes with that colour.
     levels: Array
     variances: Array
-    #: Whether the blur is narrow beside a patch. If not, its haze may have passed for noise.
-    trusted: bool
 
 
 def coloured_spectra(data: Array, valid: Array, psf: Array, unit: float) -> Spectra | None:
@@ -68,9 +72,30 @@ def coloured_spectra(data: Array, valid: Array, psf: Array, unit: float) -> Spec
     variances = welch.means(shares * reference / (noise + scene) / shares.sum())
     sizes = np.exp(found[3:6]) / [reference, reference, 1]
     colour = Colour._make([*sizes.tolist(), float(found[6])])
-    return Spectra(
-        colour, noise / reference, scene / reference, welch.levels, variances, welch.holds(psf)
-    )
+    return Spectra(colour, noise / reference, scene / reference, welch.levels, variances)
+
+
+def room_for(colour: Colour, power: Array, psf: Array) -> float:
+    """The greatest share of this noise that fine spectra of `power`, in its units, can hold.
+
+    A scene only adds to noise, so the noise is bounded between the lines of a periodic texture,
+    and on the blur's zeros.
+    """
+    shape = power.shape[1:]
+    frequency = radii([np.fft.fftfreq(n) for n in shape])
+    noise = colour.power(frequency)
+    band = (noise > _STRONG) & (frequency > 2 / max(shape))
+    if band.sum() * len(power) < 20:
+        return 1.0
+    ratios = power[:, band] / noise[band]
+    blur = abs(scipy.fft.fftn(wrap(psf, (0,) * psf.ndim, shape, np)))[band]
+    # Among like frequencies, or else only the highest would be chosen.
+    rings = (frequency[band] * 30).astype(int)
+    depth = blur / (np.bincount(rings, blur) / np.bincount(rings).clip(1))[rings]
+    zeros = ratios[:, depth <= np.quantile(depth, _FEW)]
+    # Each ratio of pure noise has an exponential distribution.
+    between = np.quantile(ratios, 2 * _FEW) / -np.log1p(-2 * _FEW)
+    return float(min(between, zeros.mean() if zeros.size > 30 else np.inf))
 
 
 class _Bins:
@@ -110,8 +135,13 @@ class _Bins:
             for knee in (0.12, 0.25)
         ]
         found, rest = self._fit(starts, _NATURAL)
-        is_better = misfit - rest > _CONVINCING + _GAIN * len(logs)
-        return found if is_better or misfit > _BAD * len(logs) else None
+        # Where white noise should be all there is, it either is level or shows that it is not.
+        scene, floor, _ = _terms(white, frequency, self.blur)
+        squares = (self.weights * (np.log(scene + floor) - logs) ** 2)[floor > 3 * scene]
+        if squares.size > 3 and squares.mean() > _RAGGED:
+            return found
+        is_level = squares.size > len(logs) / 3 and squares.mean() < _LEVEL
+        return found if misfit - rest > _CONVINCING + _GAIN[bool(is_level)] * len(logs) else None
 
     def _fit(self, starts: list, limits: Array) -> tuple[Array, float]:
         """The best of the fits from these, and its chi-square."""

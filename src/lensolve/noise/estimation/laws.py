@@ -60,7 +60,7 @@ def estimate(
         scatters.append(StopBand(values, valid, psf).best)
         return scatters[-1]
 
-    return law.over(valid).filled(data, valid, measure).with_colour(scatters[-1].colour)
+    return law.over(valid).filled(data, valid, measure).noting(colour=scatters[-1].colour)
 
 
 def widened(law: NoiseLaw, factor: float) -> NoiseLaw:
@@ -74,4 +74,4 @@ def widened(law: NoiseLaw, factor: float) -> NoiseLaw:
     else:
         assert isinstance(law, Gaussian | ClippedGaussian)
         wider = replace(law, sigma=law.sigma * factor**0.5)
-    return wider.with_colour(law.colour)
+    return wider.noting(colour=law.colour, growth=law.growth * factor)

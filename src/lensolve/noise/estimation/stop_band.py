@@ -15,13 +15,15 @@ from scipy.special import chdtri
 
 from ..._typing import Array, Shape
 from ..scatter import Scatter, least_variance
-from .colour import Spectra, coloured_spectra
-from .welch import spread_evenly
+from .colour import Spectra, coloured_spectra, room_for
+from .welch import fine_spectra, holds, spread_evenly
 
 _SIDES = {1: (16, 10, 6, 4, 3, 2), 2: (8, 6, 4, 3, 2), 3: (5, 4, 3, 2)}  # by number of axes
 _MOST_PATCHES = 4096
 _CALM = 0.4  # the share of the patches that is taken to hold little but noise
-_REFUTED = 0.08  # the ratio of two measures of coloured noise at which neither is believed
+_CROWDED = 0.08  # the ratio of their noise to that of large patches, if those all hold some point
+_APART = 100.0  # the ratio of two measures of coloured noise at which neither is believed
+_ROOM = 0.55  # the least share of it that the finest spectrum must leave room for
 _FEWEST, _ENOUGH_PATCHES = 20, 200
 
 
@@ -91,9 +93,14 @@ class StopBand:
         near = np.argsort(-noise / (1 + (2 * scene) ** 2))[: max(len(noise) // 8, 3)]
         ratios = power[:, near].mean(axis=1) / scatter.variance_at(level)
         seen = np.quantile(ratios, _CALM) / chdtri(len(near), 1 - _CALM) * len(near)
-        if factor * _REFUTED > seen and spectra.trusted:
+        if seen < _CROWDED * factor:
+            if not holds(spectra.noise.shape, self._given[2]):  # then it is haze, and not points
+                return None
             factor = seen
-        if not factor * _REFUTED < seen < factor / _REFUTED:
+        fine, levels = fine_spectra(*self._given[:2], waves.ndim - 1, self._blank.unit)
+        fine = (fine.T / (factor * scatter.variance_at(levels))).T
+        room = room_for(spectra.colour, fine, self._given[2])
+        if not 1 / _APART < factor < _APART or room < _ROOM:
             return None
         power, leak = scatter.power * factor, scatter.leak * factor
         return replace(scatter, power=power, leak=leak, colour=spectra.colour)

@@ -13,6 +13,7 @@ from ...operators.boundaries import wrap
 from ..colour import radii
 
 _SIDE = {1: 96, 2: 32, 3: 16}  # of a patch, by the number of axes
+_LARGE = {1: 1024, 2: 192, 3: 48}
 _MOST_SAMPLES, _FEWEST, _ENOUGH = 2**16, 7, 24  # the last two in patches
 _MISSING = 0.03  # the share of a patch that may be filled in
 
@@ -38,12 +39,11 @@ class Welch:
 
     def __init__(self, patches: Array, samples: int) -> None:
         """The `patches` were cut from so many `samples`, and are near 1 in size."""
-        shape, axes = patches.shape[1:], tuple(range(1, patches.ndim))
-        self.frequency, taper = radii([np.fft.fftfreq(n) for n in shape]), _taper(shape)
+        shape = patches.shape[1:]
+        self.frequency = radii([np.fft.fftfreq(n) for n in shape])
         self.usable = self.frequency > 1.9 / max(shape)
-        self.independent = min(len(patches), 2.0 ** len(shape) * samples / taper.size)
-        levels = np.sum(patches * taper, axes, keepdims=True) / taper.sum()
-        power = abs(scipy.fft.fftn(((patches - levels) * taper).astype("f4"), axes=axes)) ** 2
+        self.independent = min(len(patches), 2.0 ** len(shape) * samples / prod(shape))
+        power, levels = _spectra(patches)
         fine, busy = (
             power[:, band].mean(axis=1, dtype=float) + 1e-30
             for band in (
@@ -52,14 +52,15 @@ class Welch:
             )
         )
         calm = busy / fine <= np.median(busy / fine)
-        self.levels, self._power = levels.ravel()[calm], power[calm]
+        self.levels, self._power = levels[calm], power[calm]
         self.typical = np.tensordot(1 / fine[calm], self._power, 1)
 
     @classmethod
     def of(cls, data: Array, valid: Array, ndim: int, unit: float) -> "Welch | None":
         """Along the last axes of the data, in this `unit`. None if they hold too few patches."""
         shape = tuple(min(_SIDE[ndim], n) for n in data.shape[data.ndim - ndim :])
-        if min(shape) < 8 or len(patches := _patches(data, valid, shape)) < _FEWEST:
+        most = max(_MOST_SAMPLES // prod(shape), _ENOUGH)
+        if min(shape) < 8 or len(patches := _patches(data, valid, shape, most)) < _FEWEST:
             return None
         return cls(patches / unit, int(np.count_nonzero(valid)))
 
@@ -67,16 +68,31 @@ class Welch:
         """The weighted sum of each patch's spectrum."""
         return np.tensordot(self._power, weights, weights.ndim)
 
-    def holds(self, psf: Array) -> bool:
-        """Whether most of a point's light falls in one patch."""
-        sides = zip(np.unravel_index(psf.argmax(), psf.shape), self.frequency.shape, strict=True)
-        inside = psf[*(slice(max(peak - n // 2, 0), peak + n // 2) for peak, n in sides)]
-        return bool(inside.sum() > 0.8 * psf.sum())
-
     def blur(self, psf: Array) -> Array:
         """The blur's power as a patch of a natural scene shows it, with the taper's leaks."""
         torus = tuple(2 * n for n in self.frequency.shape)
         return _tapered_power(wrap(psf / psf.sum(), (0,) * psf.ndim, torus, np).tobytes(), torus)
+
+
+def holds(shape: Shape, psf: Array) -> bool:
+    """Whether most of a point's light falls in a patch of this shape."""
+    sides = zip(np.unravel_index(psf.argmax(), psf.shape), shape, strict=True)
+    inside = psf[*(slice(max(peak - n // 2, 0), peak + n // 2) for peak, n in sides)]
+    return bool(inside.sum() > 0.8 * psf.sum())
+
+
+def fine_spectra(data: Array, valid: Array, ndim: int, unit: float) -> tuple[Array, Array]:
+    """Those of a few patches that are large enough to resolve a blur's zeros, and their levels."""
+    shape = tuple(min(_LARGE[ndim], n) for n in data.shape[data.ndim - ndim :])
+    return _spectra(_patches(data, valid, shape, _FEWEST) / unit)
+
+
+def _spectra(patches: Array) -> tuple[Array, Array]:
+    """The power of each, and its level."""
+    axes, taper = tuple(range(1, patches.ndim)), _taper(patches.shape[1:])
+    levels = np.sum(patches * taper, axes, keepdims=True) / taper.sum()
+    power = abs(scipy.fft.fftn(((patches - levels) * taper).astype("f4"), axes=axes)) ** 2
+    return power, levels.ravel()
 
 
 def _taper(shape: Shape) -> Array:
@@ -84,12 +100,12 @@ def _taper(shape: Shape) -> Array:
     return taper / np.linalg.norm(taper)
 
 
-def _patches(data: Array, valid: Array, shape: Shape) -> Array:
+def _patches(data: Array, valid: Array, shape: Shape, most: int) -> Array:
     """Some that vary, from all over the data, with their few gaps filled."""
     window = np.array((1,) * (data.ndim - len(shape)) + shape)
     steps = (window // 3).clip(1)
     places = (data.shape - window) // steps + 1
-    index = spread_evenly(int(places.prod()), max(_MOST_SAMPLES // prod(shape), _ENOUGH))
+    index = spread_evenly(int(places.prod()), most)
     corners = np.array(np.unravel_index(index, places)) * steps[:, None]
     patches, known = (
         sliding_window_view(array, window)[*corners].reshape(-1, *shape) for array in (data, valid)
