@@ -15,6 +15,7 @@ from .prediction import narrowed
 _FOOT = 0.02, 0.15  # that may pass unseen: at least, and at most
 _TELLING = 0.6  # that a blurred edge may reach at once, and still be told from a step
 _ABRUPT = 0.15, 0.6  # by which a rim must outrun it: and if saturation may hide most of the edge
+_TOWERING = 0.4  # the least height of a saturated top, as a share of its readings
 _CONVINCING = 3.5  # deviations
 _CHANCE = 1e-3  # that a frame has such a region by accident
 _RARE = 0.15  # the share of the readings beside a region that may have its value
@@ -49,7 +50,9 @@ def abrupt(
             total += np.bincount(own, term, count + 1)
     telling, excess, margin, variance, height, lines, ties, repeats = totals
     found = (excess > margin + 2 * step * telling) & (excess**2 > _CONVINCING**2 * variance)
-    if values.ndim == 1:  # a run at a record's end is more often dead than dark
+    if tops:  # a full well is far above its surroundings
+        found &= height > _TOWERING * highest.clip(0) * telling
+    elif values.ndim == 1:  # a run at a record's end is more often dead than dark
         found |= (lines == 1) & (excess > margin) & (height > 2 * step)
     # Rounded or clipped noise is level by chance, and a drawing is level on both sides.
     tie = (step * telling / (2 * height + 1e-300)).clip(0, 1)
