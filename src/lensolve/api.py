@@ -72,7 +72,8 @@ def deconvolve(
         the centre, unless the PSF's core is clearly elsewhere, which is an error.
     bounds
         ``(low, high)``, either may be None; or None for no bounds. By default x is non-negative,
-        unless the noise is additive and the data go clearly negative.
+        unless the noise is additive and the data go clearly negative or, under the default
+        prior, have an empty sky, to which a bound would add flux.
     background, exposure
         Numbers or arrays.
     mask
