@@ -149,3 +149,14 @@ def test_the_quasi_likelihood_has_a_linear_score(dtype):
     rise = law.misfit(data, mean * dtype(1.01))[0] - law.misfit(data, mean * dtype(0.99))[0]
     assert rise == pytest.approx(0.02 * gradient @ mean, rel=0.02)
     assert np.isfinite(value)
+
+
+@pytest.mark.filterwarnings("ignore::lensolve.FitWarning")
+@pytest.mark.parametrize("width", [1.9, 2.0])
+def test_stars_that_dwarf_the_noise_are_still_listed(width):
+    rng, (y, x) = np.random.default_rng(0), np.indices((160, 160))
+    places, fluxes = rng.uniform(10, 150, (20, 2)), np.geomspace(1e8, 1e5, 20)
+    stars = [np.exp(-((y - a) ** 2 + (x - b) ** 2) / 8) / (8 * np.pi) for a, b in places]
+    data = rng.normal(30 + np.tensordot(fluxes, stars, 1), 6)
+    found = ls.deconvolve(data, ls.psf.gaussian((width, width))).sources
+    np.testing.assert_allclose(found["flux"][:3], fluxes[:3], rtol=0.03)

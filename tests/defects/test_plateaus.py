@@ -99,3 +99,14 @@ def test_every_path_for_records_reports_dead_channels(keywords):
     counts = np.random.default_rng(8).poisson(30 + 1000 * PEAK, (6, 1000))
     counts[2, :40] = 0
     assert_array_equal(ls.deconvolve(counts, RESPONSE, axes=1, **keywords).rejected, counts == 0)
+
+
+@pytest.mark.filterwarnings("ignore::lensolve.FitWarning")
+@pytest.mark.parametrize("ndim", [1, 2])
+def test_slightly_saturated_points_keep_their_flux(ndim):
+    rng, psf = np.random.default_rng(5), ls.psf.moffat(4.5, shape=(41,) * ndim)
+    scene, fluxes = np.zeros((700,) if ndim == 1 else (90, 90)), np.array([4e6, 2.5e6]) / psf.max()
+    scene[(25,) * ndim], scene[(60,) * ndim] = fluxes
+    flat = rng.normal(1, 0.003, scene.shape)
+    data = np.minimum(rng.poisson((ndimage.convolve(scene, psf) + 3000) * flat), 1e6) / flat
+    assert_allclose(ls.deconvolve(data, psf).sources["flux"][:2], fluxes, rtol=0.02)

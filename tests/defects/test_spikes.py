@@ -92,3 +92,10 @@ def test_batches_and_tiles_report_their_defects(keywords):
     result = ls.deconvolve(data, psf, axes=(1, 2), **keywords)
     assert np.argwhere(result.rejected).tolist() == [[0, 7, 9], [1, 120, 140]]
     assert any("1 rejected" in panel.get_xlabel() for panel in result.plot().axes)
+
+
+@pytest.mark.parametrize("faintest", [10, 20])
+def test_a_column_is_found_whole_if_only_part_of_it_stands_out(faintest):
+    psf, mean = ls.psf.gaussian((2.0, 2.0)), np.full((200, 60), 100.0)
+    mean[:, 17] += np.geomspace(faintest, 3000, 200)
+    assert_array_equal(spikes(counts(mean, 4), psf), mean > 100)

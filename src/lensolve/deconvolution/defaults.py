@@ -91,9 +91,10 @@ def sound_setting(request: Request, optics: Optics) -> tuple[Setting, NoiseLaw]:
     if not request.wanted_prior.adaptive:
         return setting, law
     for _ in range(_LOOKS):
-        data = without_spikes(setting.data, optics.predictors, law)
-        if request.saturation is None and data.saturation is None:
+        data = setting.data
+        if request.saturation is None and data.saturation is None:  # first, as its rim is sharp
             data = with_smeared_saturation(data, psf, law)
+        data = without_spikes(data, optics.predictors, law)
         if data is setting.data:
             break
         setting = replace(setting, data=data)

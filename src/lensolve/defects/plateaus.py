@@ -68,7 +68,9 @@ def smeared_saturation(values: Array, valid: Array, psf: Array, deviation: float
     regions = _flat_tops(values) if values.max() > _FULL_WELL * deviation else None
     if regions is None or _flat_tops(np.pad(psf, 2)) is not None:  # then so has every star
         return np.zeros(values.shape, bool)
-    return abrupt(values, valid, regions & valid, psf)
+    found = abrupt(values, valid, regions & valid, psf)
+    # Tops that are too small to judge have reached the same well.
+    return valid & (values >= values.min(where=found, initial=np.inf))
 
 
 def _flat_tops(values: Array) -> Array:

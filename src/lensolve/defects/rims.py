@@ -15,6 +15,7 @@ from .prediction import narrowed
 _FOOT = 0.02, 0.15  # that may pass unseen: at least, and at most
 _TELLING = 0.6  # that a blurred edge may reach at once, and still be told from a step
 _ABRUPT = 0.15, 0.6  # by which a rim must outrun it: and if saturation may hide most of the edge
+_ABRUPT_TOP = 0.04  # the same for a flat top, which must also tower
 _TOWERING = 0.4  # the least height of a saturated top, as a share of its readings
 _CONVINCING = 3.5  # deviations
 _CHANCE = 1e-3  # that a frame has such a region by accident
@@ -43,7 +44,7 @@ def abrupt(
         own = labels[*rim.inner]
         hidden = highest[own] - values[*rim.inner] if tops else 0.0
         height, bound, variance = rim.limits(hidden, edges[*rim.inner] - edges[*rim.outer])
-        margin = height * (_ABRUPT[0] if tops else np.take(_ABRUPT, saturated[*rim.inner]))
+        margin = height * (_ABRUPT_TOP if tops else np.take(_ABRUPT, saturated[*rim.inner]))
         telling = bound < _TELLING * height
         terms = [telling * term for term in (1, rim.start - bound, margin, variance, height)]
         for total, term in zip(totals, [*terms, own > 0, *rim.levelness], strict=True):

@@ -50,7 +50,7 @@ class _Search:
         deviation: Deviation,
     ) -> None:  # fmt: skip
         self.predictors, self.saturated, self.deviation = predictors, saturated, deviation
-        self.sound, self.given = valid.copy(), values
+        self.valid, self.sound, self.given = valid, valid.copy(), values
         self._screen = Convolution(predictors.first.astype(values.dtype), values.shape, "reflect")
         self._fill()
 
@@ -82,11 +82,15 @@ class _Search:
     def drop_lines(self) -> bool:
         """Whole rows or columns that are defects in the mean along them, which is blurred too."""
         shape, count = self.values.shape, np.count_nonzero(self.sound)
+        too_high, dropped = self.errors > 0, self.valid & ~self.sound
+        too_high[dropped] = self.given[dropped] > self.values[dropped]
         for axis in range(len(shape) if len(shape) > 1 else 0):
             if shape[axis] < 16:
                 continue
+            if dropped.any():  # what is left of a line that is mostly bad goes with it
+                self.sound &= 2 * dropped.sum(axis, keepdims=True) <= shape[axis]
             # Most samples of such a line err in one direction.
-            signs = np.count_nonzero(self.errors > 0, axis) / shape[axis] - 0.5
+            signs = np.count_nonzero(too_high, axis) / shape[axis] - 0.5
             stripes = abs(signs - np.median(signs)) > 0.25
             if not stripes.any():
                 continue

@@ -11,6 +11,7 @@ from ..solvers.preconditioners.pyramid import Pyramid
 from ..solvers.symbols import Symbol, probed
 from .model import Model
 
+_PLAIN = 0.1, 4.0  # the scatter of neighbours over the noise's, where that is all they show
 _NOISELESS = 1e7  # the square of the ratio of the highest reading to the noise
 
 
@@ -85,9 +86,18 @@ class Information:
             weights = weights[weights > 1e-4 * float(self.model.grid.device.xp.median(some))]
         return 1 / float((1 / weights).mean(dtype=float)) if weights.size else 1.0
 
-    @property
+    @cached_property
     def is_noiseless(self) -> bool:
-        return self.typical_weight() > _NOISELESS
+        """Whether the noise is slight even beside the peak, and is not to be seen in a calm part.
+
+        A bright star dwarfs real noise too, but leaves it plain in the sky.
+        """
+        if self.typical_weight() <= _NOISELESS:
+            return False
+        xp, measured = self.model.grid.device.xp, self.model.measured
+        bends = xp.diff(self.likelihood.signal().reshape(measured.shape)[measured], 2)
+        squares = bends**2 * self.weights[measured][1:-1] / (6 * MEDIAN_SQUARE)
+        return not (squares.size and _PLAIN[0] < float(xp.median(squares)) < _PLAIN[1])
 
     def excess_variance(self) -> float:
         """The residuals' variance over the noise's, by their median, which bright spots spare."""

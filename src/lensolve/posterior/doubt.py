@@ -5,6 +5,7 @@ Taken at its word it is restored as detail, so it is added to the noise instead.
 """
 
 from dataclasses import replace
+from functools import cached_property
 from math import prod
 
 import scipy
@@ -24,7 +25,7 @@ class Misfit:
     """What a blurred scene leaves of its `data`, over their noise."""
 
     def __init__(self, data: Information) -> None:
-        model, likelihood = data.model, data.likelihood
+        self._data, model, likelihood = data, data.model, data.likelihood
         assert model.lens is not None
         self._grid = replace(model.grid, shape=model.lens.blur.range_shape, boundary="reflect")
         signal, xp = likelihood.signal().reshape(data.mean.shape), model.grid.device.xp
@@ -37,8 +38,20 @@ class Misfit:
         weights /= 1 + weights * further
         self._residuals = residuals = (signal - data.mean) * weights**0.5 * model.measured
         squares = model.grid.device.dot(residuals, residuals)
-        self.is_poor = squares > _POOR * int(model.measured.sum()) + 10 * _GROSS
+        self._is_poor = squares > _POOR * int(model.measured.sum()) + 10 * _GROSS
 
+    @property
+    def is_slight(self) -> bool:
+        return not self._is_poor and self.trust is None
+
+    @property
+    def size(self) -> float:
+        """The norm of the residuals, in the data's own units."""
+        data = self._data
+        errors = data.likelihood.signal().reshape(data.mean.shape) - data.mean
+        return float((errors[data.model.measured] ** 2).sum()) ** 0.5 * data.likelihood.unit
+
+    @cached_property
     def trust(self) -> Array:
         """The share of its weight that each sample deserves; None if they all deserve the whole."""
         shape = self._grid.shape

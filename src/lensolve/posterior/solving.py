@@ -103,21 +103,22 @@ def _with_doubt(
     found: _Found, search: Callable[[Setting, NoiseLaw], _Found], may_widen: bool
 ) -> tuple[_Found, bool]:
     """Search again with less trust where the fit is poor, and say whether it was poor at all."""
-    for _ in range(_WIDENINGS):
+    misfit, setting = Misfit(found.iterate.data), found.setting
+    points = None if np.ndim(setting.sources) else setting.catalogue
+    if points and found.iterate.data.is_noiseless and (points.is_misshapen or not misfit.is_slight):
+        # True points would fit such data exactly, so these must prove better than none.
+        plain = search(replace(setting, sources=False), found.fit.law)
+        if (other := Misfit(plain.iterate.data)).size < misfit.size:
+            found, misfit = plain, other
+    for done in range(_WIDENINGS):
         setting, iterate, fit, penalty, _ = found
-        misfit = Misfit(iterate.data)
-        fits = (trust := misfit.trust()) is None and not misfit.is_poor
-        found_points = setting.catalogue if not np.ndim(setting.sources) else None
-        if found_points and (found_points.is_misshapen or not fits) and iterate.data.is_noiseless:
-            setting = replace(setting, sources=False)  # true points would fit such data exactly
-        elif fits:
+        misfit = Misfit(iterate.data) if done else misfit
+        if misfit.is_slight:
             return found, setting.trust is not None
-        elif trust is None or not may_widen or iterate.curvature(penalty).is_hazy:
+        if misfit.trust is None or not may_widen or iterate.curvature(penalty).is_hazy:
             break  # the residuals of a hazy stack are not the model's last word
-        else:
-            before = 1 if setting.trust is None else setting.trust
-            setting = replace(setting, trust=trust * before)
-        found = search(setting, fit.law)
+        before = 1 if setting.trust is None else setting.trust
+        found = search(replace(setting, trust=misfit.trust * before), fit.law)
         found.iterate.iterations += iterate.iterations
     return found, True
 

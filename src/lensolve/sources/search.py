@@ -219,7 +219,10 @@ class _Search:
         squares = np.sum(gaps**2 / self.response.core, axis=1)
         size = squares * flux.prod(axis=1) / flux.sum(axis=1) ** 2
         dropped[pairs[(squares < 4) & (size < 4 * self.calibration.tolerance), 1]] = True
-        dropped &= ~found["stale"] | (score == 0)
+        # The first fit of a saturated core is rough, since it starts from the rim alone.
+        cores = found["new"] & found["margins"].any(axis=1)
+        found["restless"] |= cores
+        dropped &= ~(found["stale"] | cores) | (score == 0)
         merged = pairs[dropped[pairs[:, 1]], 0]  # whose fit was made beside one that now goes
         dropped[merged], found["stale"][merged] = False, True
         self.found = found[~dropped]

@@ -23,7 +23,7 @@ _MOST_PATCHES = 4096
 _CALM = 0.4  # the share of the patches that is taken to hold little but noise
 _CROWDED = 0.08  # the ratio of their noise to that of large patches, if those all hold some point
 _APART = 100.0  # the ratio of two measures of coloured noise at which neither is believed
-_ROOM = 0.55  # the least share of it that the finest spectrum must leave room for
+_ROOM = 0.35  # the least share of it that the finest spectrum must leave room for
 _FEWEST, _ENOUGH_PATCHES = 20, 200
 
 
