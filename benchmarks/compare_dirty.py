@@ -102,7 +102,7 @@ def score(run, result):
 def table(quick):
     yield "Detector", "Gain", "Least", "Over the peer", "Least", "Flux", "Coverage", "Least"
     failures, count = [], 0
-    for detector, group in groupby(runs("report", 20270104), lambda run: run.detector):
+    for detector, group in groupby(runs("report", 48611), lambda run: run.detector):
         with warnings.catch_warnings(action="ignore"):
             scores = [
                 (run.name, score(run, ls.deconvolve(run.data, run.psf)))
