@@ -11,11 +11,12 @@ from ..operators import Convolution
 from ..operators.boundaries import along
 from .prediction import narrowed
 
-# The first three are shares of an edge's height.
+# The first four are shares of an edge's height.
 _FOOT = 0.02, 0.15  # that may pass unseen: at least, and at most
 _TELLING = 0.6  # that a blurred edge may reach at once, and still be told from a step
 _ABRUPT = 0.15, 0.6  # by which a rim must outrun it: and if saturation may hide most of the edge
 _ABRUPT_TOP = 0.04  # the same for a flat top, which must also tower
+_STEEP = 0.4  # its least mean step outward, over the greatest of a blurred edge
 _TOWERING = 0.4  # the least height of a saturated top, as a share of its readings
 _CONVINCING = 3.5  # deviations
 _CHANCE = 1e-3  # that a frame has such a region by accident
@@ -30,17 +31,22 @@ def abrupt(
     Each has one value, and may be `saturated`. If that is None they are tops, which are left
     downward and need be only nearly level.
     """
-    tops, sharp = saturated is None, narrowed(psf)
-    rims = list(_rims(values, valid, regions, sharp, tops))
-    step = 0.0 if tops else min((rim.step for rim in rims), default=0.0)
-    if not any((rim.start > 2 * step).any() for rim in rims):
-        return np.zeros(values.shape, bool)
-    labels, count = scipy.ndimage.label(regions)
+    tops, (labels, count) = saturated is None, scipy.ndimage.label(regions)
+    # Most regions are left by steps far too small, which is quick to see.
+    if tops:
+        step, least = 0.0, _STEEP * min(_line(psf, axis).max() for axis in range(psf.ndim)) * values
+    else:
+        steps = abs(np.diff(values.ravel() / 2))  # halved, lest they overflow
+        step = 2 * float(steps.min(where=steps > 0, initial=steps.max(initial=0)))
+        least = np.broadcast_to(1.5 * step * (values.ndim > 1), values.shape)
+    if not (regions := _left_by_more(least, values, valid, labels, count)[labels]).any():
+        return regions
+    sharp = narrowed(psf)
     # An edge that runs along a streak is sharper than the streak's extent on any axis suggests.
     edges = Convolution(sharp.astype("f4"), values.shape, "reflect").apply(regions.astype("f4"))
     highest, totals = np.full(count + 1, -np.inf), np.zeros((8, count + 1))
     np.maximum.at(highest, labels[regions], values[regions])
-    for rim in rims:
+    for rim in _rims(values, valid, regions, sharp, tops):
         own = labels[*rim.inner]
         hidden = highest[own] - values[*rim.inner] if tops else 0.0
         height, bound, variance = rim.limits(hidden, edges[*rim.inner] - edges[*rim.outer])
@@ -61,6 +67,18 @@ def abrupt(
     return (found & (ties < _RARE * lines) & (repeats < lines / 2))[labels]
 
 
+def _left_by_more(least: Array, values: Array, valid: Array, labels: Array, count: int) -> Array:
+    """For each label, whether the steps across its rim are over the `least`, in the mean."""
+    excess = np.zeros(count + 1)
+    for axis in range(values.ndim):
+        behind, ahead = along(axis, slice(-1)), along(axis, slice(1, None))
+        rim = (labels[behind] != labels[ahead]) & valid[behind] & valid[ahead]
+        steps = abs(values[ahead][rim].astype(float) - values[behind][rim])
+        own = np.maximum(labels[behind][rim], labels[ahead][rim])
+        excess += np.bincount(own, steps - least[behind][rim], count + 1)
+    return excess > 0
+
+
 class _Rim:
     """The lines that leave some regions in one direction, from their `inner` to `outer` samples.
 
@@ -70,8 +88,6 @@ class _Rim:
         How far each has departed from its region's value, over the foot of an edge.
     levelness
         The share of each one's readings that have that value, and that repeat the one before.
-    step
-        The least difference of readings, which is their rounding if they have any.
     """
 
     def __init__(
@@ -82,7 +98,6 @@ class _Rim:
         self._first, self._steps = _foot_length(line), np.diff(readings)
         self.start = away[:, : self._first].mean(axis=1)
         self.levelness = [(values == 0).mean(axis=1) for values in (away, self._steps)]
-        self.step = float(abs(self._steps).min(where=self._steps != 0, initial=np.inf))
 
     def limits(self, hidden: Array, jump: Array) -> tuple[Array, Array, Array]:
         """Each edge's height, the greatest `start` that a scene could give, and its variance.
@@ -106,6 +121,11 @@ class _Rim:
         return height, bound, photon * bound / self._first
 
 
+def _line(psf: Array, axis: int) -> Array:
+    """The blur of a line, or of a plane, that lies across this axis."""
+    return np.moveaxis(psf, axis, 0).reshape(psf.shape[axis], -1).sum(axis=1) / psf.sum()
+
+
 def _foot_length(line: Array) -> int:
     """In samples: the deviation of a Gaussian that is as high as this blur of a line."""
     return max(round(0.4 / line.max()), 1)
@@ -120,7 +140,7 @@ def _rise(flank: Array, foot: Array, ahead: Array) -> Array:
 
 def _rims(values: Array, valid: Array, regions: Array, psf: Array, tops: bool) -> Iterator[_Rim]:
     for axis, size in enumerate(values.shape):
-        line = np.moveaxis(psf, axis, 0).reshape(psf.shape[axis], -1).sum(axis=1)
+        line = _line(psf, axis)
         length = max(5 * _foot_length(line), 16 if values.ndim == 1 else 8)
         behind, ahead = regions[along(axis, slice(-1))], regions[along(axis, slice(1, None))]
         for sign, edge in (1, behind & ~ahead), (-1, ahead & ~behind):

@@ -42,7 +42,7 @@ class Choice:
         self.step, band = lattice_step(self.readings), StopBand(data, valid, psf)
         if counts := self._counts(band):
             self.kind, self.law = Kind.COUNTS, counts
-        elif self._is_only_rounded(band.white) and not band.best.colour:
+        elif self._is_only_rounded(band.white):
             self.kind, self.law = Kind.CONSTANT, Gaussian(self._rounding**0.5)
         else:
             self.scatter = band.best
@@ -73,7 +73,9 @@ class Choice:
         if scatter.constant() * scatter.unit**2 >= self._rounding:
             return False
         some = self.readings[len(self.readings) // 2 :][: 2**16].astype(float)
-        return bool(np.mean(np.diff(some, 2) == 0) > _SMOOTH)
+        # Every other sample, since those between may be interpolated.
+        in_line = np.diff(some[::2], 2) == 0
+        return bool(in_line.sum() > _SMOOTH * in_line.size)
 
     def _clipped(self) -> tuple[Kind, NoiseLaw] | None:
         def with_zeros() -> Scatter:
