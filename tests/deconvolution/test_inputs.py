@@ -104,6 +104,7 @@ def test_a_noisy_psf_on_a_pedestal(law):
     assert "removed" in result.summary()
 
 
+@pytest.mark.filterwarnings("error")
 def test_wild_outliers_under_a_law_that_expects_them():
     law = noise.Additive(stats.cauchy(), 3)
     result = ls.deconvolve(law.simulate(DATA, 0), PSF, noise=law)

@@ -49,7 +49,8 @@ def solve(
         search = partial(_search, noise=noise, prior=prior, sharpness=sharpness, rtol=rtol, bar=bar)
         found = search(replace(setting, tick=bar.tick), law)
         is_poor = False
-        if setting.blur and prior and prior.adaptive and not law.correlated:
+        # Squared residuals say nothing of a fit under a law with heavy tails.
+        if setting.blur and prior and prior.adaptive and law.log_concave and not law.correlated:
             found, is_poor = _with_doubt(found, search, may_widen=noise is None)
     setting, iterate, fit, penalty, converged = found
     gaussian = _is_gaussian(iterate, penalty, prior)

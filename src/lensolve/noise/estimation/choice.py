@@ -42,7 +42,7 @@ class Choice:
         self.step, band = lattice_step(self.readings), StopBand(data, valid, psf)
         if counts := self._counts(band):
             self.kind, self.law = Kind.COUNTS, counts
-        elif self._is_only_rounded(band.white):
+        elif self.step and self._is_only_rounded(band.white):
             self.kind, self.law = Kind.CONSTANT, Gaussian(self._rounding**0.5)
         else:
             self.scatter = band.best

@@ -147,8 +147,9 @@ class _Bins:
         """The best of the fits from these, and its chi-square."""
         limits = limits[: len(starts[0])]
         fits = [scoring_minimum(self._cost, np.array(s, float), limits, _STEPS) for s in starts]
-        best = min(fits, key=lambda fit: self._cost(fit)[0])
-        return best, 2 * (self._cost(best)[0] + _CAUTION * best[_EXCESS : _EXCESS + 1].sum())
+        costs = [self._cost(fit)[0] for fit in fits]
+        best = fits[int(np.argmin(costs))]
+        return best, 2 * (min(costs) + _CAUTION * best[_EXCESS : _EXCESS + 1].sum())
 
     def _cost(self, parameters: Array) -> tuple[float, Array, Array]:
         f = self.frequency
