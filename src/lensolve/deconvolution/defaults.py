@@ -88,7 +88,7 @@ def sound_setting(request: Request, optics: Optics) -> tuple[Setting, NoiseLaw]:
     """The setting without the data's defects, and the law of the readings that are left."""
     setting, psf = _setting(request, optics), optics.psf.weights
     law = first_law(setting, request.noise, request.usual_noise)
-    if not request.wanted_prior.adaptive:
+    if not request.adaptive:
         return setting, law
     for _ in range(_LOOKS):
         data = setting.data

@@ -51,10 +51,8 @@ class Conditioning:
         determined = self._passed * softness
         at_crossover = float(determined.sum() / (determined * softness).sum())
         most = min(_STIFFEST * at_crossover / float(self._passed.max()), 1.0)
-        share, usual = (
-            min(max(self.condition**-0.5, _LEAST_SHARE), most),
-            1 / float(softness.mean()),
-        )
+        share = min(max(self.condition**-0.5, _LEAST_SHARE), most)
+        usual = 1 / float(softness.mean())
         return Stiffness(share * self._w, self._q, (_FREE + _HELD * self._held) * usual)
 
     def wiener_step(self, x: Array) -> Array:

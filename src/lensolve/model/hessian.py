@@ -121,11 +121,14 @@ class Hessian:
         return Conditioning(self.model, *self.symbols, self.data.x)
 
     @property
+    def is_spectral(self) -> bool:
+        """Whether it varies more with the frequency than with the place."""
+        return bool(self.conditioning and self.conditioning.is_spectral)
+
+    @property
     def is_hazy(self) -> bool:
         """Whether this is a stack whose slowest modes no default solve settles."""
-        return len(self.grid.shape) == 3 and bool(
-            self.conditioning and self.conditioning.is_spectral
-        )
+        return len(self.grid.shape) == 3 and self.is_spectral
 
     @cached_property
     def _precondition(self) -> Product:

@@ -16,9 +16,7 @@ from .scatter import Scatter
 _FEWEST, _MOST = 0.05, 0.6  # shares of zeros between which clipping is looked for
 _WIDEST = 0.8  # variance over squared mean: 0.57 for half a normal, 1 for an exponential
 _DARK = 0.2  # the share of zeros from which a patch tells of the noise at zero
-_AGREEMENT = (
-    1.5  # between the variance that the readings in the dark imply, and that of such patches
-)
+_AGREEMENT = 1.5  # between the variance that the dark readings imply, and that of such patches
 _DENSITY_AT_ZERO = (2 * np.pi) ** -0.5
 
 

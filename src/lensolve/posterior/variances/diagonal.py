@@ -58,7 +58,7 @@ def marginal_variances(
         return Variances(grid.device.xp.asarray(values), "factorisation", 0.0)
 
     if rough and curvature.model.wraps and curvature.prior.varies_slowly and not correlated:
-        notched = bool(curvature.conditioning and curvature.conditioning.is_spectral)
+        notched = curvature.is_spectral
         if curvature.is_hazy:
             # Such a stack's gradient has not settled, and would overstate the hold of the bounds.
             # In a gap the formula errs wide, but draws would take minutes.
