@@ -52,7 +52,7 @@ def disk(radius: Width, shape: Size = None, *, ndim: int = 2) -> Array:
     fine = 32 if len(shape) < 3 else 8
     # Exact along the last axis, and sampled finely along the others.
     total = np.zeros(shape)
-    *across, along = np.meshgrid(*map(_offsets, shape), indexing="ij", sparse=True)
+    *across, along = np.meshgrid(*map(offsets, shape), indexing="ij", sparse=True)
     for part in np.ndindex(*[fine] * len(across)):
         steps = (np.array(part) + 0.5) / fine - 0.5
         steps = steps * np.minimum(2 * widths[:-1], 1)
@@ -88,20 +88,28 @@ def _layout(
         raise ValueError(f"{name} must be positive and finite, or one such per axis, not {width!r}")
     if not widths.ndim:
         widths = np.full(len(shape) if isinstance(shape, Sized) else ndim, widths)
-    sizes = np.asarray(2 * np.ceil(reach * widths - slack) + 1 if shape is None else shape, float)
-    if sizes.shape not in ((), widths.shape) or not np.all((sizes >= 1) & (sizes % 1 == 0)):
-        raise ValueError(f"shape must be {widths.size} positive whole numbers, not {shape!r}")
-    sizes = np.broadcast_to(sizes, widths.shape)
+    return widths, checked_shape(
+        shape, 2 * np.ceil(reach * widths - slack) + 1, f"{name} in pixels"
+    )
+
+
+def checked_shape(shape: Size, default: Array, units: str) -> Shape:
+    """As given, or else the `default`. One that is too large suggests the wrong `units`."""
+    sizes = np.asarray(default if shape is None else shape, float)
+    if sizes.shape not in ((), default.shape) or not np.all((sizes >= 1) & (sizes % 1 == 0)):
+        raise ValueError(f"shape must be {default.size} positive whole numbers, not {shape!r}")
+    sizes = np.broadcast_to(sizes, default.shape)
     if sizes.prod() > _MOST_SAMPLES:
-        raise ValueError(f"this PSF would have {sizes.prod():.2g} samples; is {name} in pixels?")
-    return widths, tuple(int(size) for size in sizes)
+        raise ValueError(f"this PSF would have {sizes.prod():.2g} samples; is {units}?")
+    return tuple(int(size) for size in sizes)
 
 
-def _offsets(size: int) -> Array:
+def offsets(size: int) -> Array:
+    """Of each sample from the centre."""
     return np.arange(size) - size // 2
 
 
 def _radial(profile: Callable[[Array], Array], widths: Array, shape: Shape) -> Array:
-    grids = np.meshgrid(*map(_offsets, shape), indexing="ij", sparse=True)
+    grids = np.meshgrid(*map(offsets, shape), indexing="ij", sparse=True)
     values = profile(np.sqrt(sum((x / w) ** 2 for x, w in zip(grids, widths, strict=True))))
     return values / values.sum()
