@@ -91,11 +91,9 @@ def test_a_core_elsewhere_needs_an_origin(core):
     assert prepare_psf(moved, "center").given_origin == (12, 12)
 
 
-@pytest.mark.parametrize("origin", ["peak", "centroid", 0, (0, 0)])
+@pytest.mark.parametrize("origin", [None, "peak", "centroid", 0, (0, 0)])
 def test_a_psf_laid_out_for_an_fft_is_put_together(origin):
     wrapped = np.fft.ifftshift(CORE)
-    with pytest.raises(ValueError, match="corner"):
-        prepare_psf(wrapped)
     prepared = prepare_psf(wrapped, origin)
     assert_allclose(prepared.weights, CORE)
     assert (prepared.origin, prepared.given_origin) == ((12, 12), (0, 0))

@@ -9,8 +9,9 @@ import scipy
 from .._arrays import as_real
 from .._errors import DataError
 from .._typing import Array, Shape
-from .core import centroid, find_core, find_peak, profiles, unwrapping
+from .core import centroid, find_companion, find_core, find_peak, profiles, unwrapping
 from .floor import remove_floor
+from .resampling import Oversampled, binned, fine_centre, shifted
 
 _CHOICES = '"center", "peak", "centroid" or an index'
 _CLEARLY_OFF = 1.5  # samples; the centre of an even axis and a peak's rounding explain less
@@ -39,14 +40,30 @@ class PreparedPsf:
     unwrapped: bool
     #: The fraction of a sample by which it was resampled to put its centroid on `origin`.
     shift: tuple[float, ...]
+    #: The samples of the PSF as given to each of the data's, if they had to be summed.
+    oversampling: tuple[float, ...] | None = None
+    #: If it comes from the data: how, and with what parameters, fit for JSON.
+    estimate: dict[str, Any] | None = None
+    #: Changes of `weights` whose outer products sum to their covariance; None if they are exact.
+    errors: Array = None
 
     @property
     def signed(self) -> bool:
         """Whether true negative lobes were kept, so that the blur can give negative means."""
         return bool(self.weights.min() < 0)
 
+    def centred(self) -> Array:
+        """The weights with their origin at ``size // 2``; in the given shape, if that suits."""
+        origin, sizes = np.array(self.origin), np.array(self.weights.shape)
+        least = np.maximum(2 * origin, 2 * (sizes - origin) - 1)
+        given = np.ones_like(sizes) if self.oversampling else np.array(self.given_shape)
+        shape = np.where(given >= least, given, least | 1)
+        before = shape // 2 - origin
+        return np.pad(self.weights, np.transpose([before, shape - sizes - before]))
+
     def record(self) -> dict[str, Any]:
-        return {
+        found = {"oversampling": self.oversampling, "estimate": self.estimate}
+        return {name: value for name, value in found.items() if value} | {
             "shape": list(self.given_shape),
             "trimmed_shape": list(self.weights.shape),
             "sum": self.total,
@@ -66,46 +83,51 @@ def prepare_psf(psf: Any, origin: Any = None) -> PreparedPsf:
 
     With no `origin` the centre is used, unless a single core clearly sits elsewhere.
     """
-    given = checked_psf(psf)
-    height = np.abs(given).max()
-    shape, centre = np.array(given.shape), np.array(given.shape) // 2
+    factor = psf.factor if isinstance(psf, Oversampled) else None
+    given = checked_psf(psf.values if factor else psf)
+    height, shape = np.abs(given).max(), np.array(given.shape)
     roll = unwrapping(given)
     weights = np.roll(given / height, roll, range(given.ndim))
 
     lit = _lit(weights)
-    cleaned, pedestal = remove_floor(weights[lit])
-    denoised = not np.array_equal(cleaned, weights[lit] - pedestal)
-    weights[lit] = cleaned
+    weights[lit], pedestal, denoised = remove_floor(weights[lit], abs(given.sum() - 1) < 1e-5)
     if not weights.sum() > 1e-6 * np.abs(weights).sum():
         raise DataError(
             f"the PSF must have a positive sum, not {given.sum():g}; "
             "for other kernels, use Convolution with Problem"
         )
+    name = origin if isinstance(origin, str) else None
+    if denoised and weights.ndim > 1 and (origin is None or name in ("peak", "centroid")):
+        _check_single(weights)
 
     core, spread = find_core(weights)
-    peak = find_peak(weights, core)
-    offset = (core - roll + 0.5) % shape - 0.5 - centre
-    away = np.minimum(np.abs(core - centre), np.abs(peak - centre))
-    if origin is None and (
-        roll.any() or (spread is not None and np.any(away > np.maximum(_CLEARLY_OFF, spread / 2)))
-    ):
-        raise DataError(
-            f"the PSF's core lies {_point(offset)} samples from its centre {_point(centre)}"
-            f"{', wrapped round a corner' if roll.any() else ''}, which would shift the result. "
-            f"Say which sample means no shift: origin may be {_CHOICES}"
-        )
-    if origin is None or (isinstance(origin, str) and origin == "center"):
-        weights, roll, place = np.roll(weights, -roll, range(given.ndim)), 0 * roll, centre
-    elif isinstance(origin, str) and origin in ("peak", "centroid"):
-        place = peak if origin == "peak" else centroid(weights)
+    peak, offset = find_peak(weights, core), (core - roll + 0.5) % shape - 0.5 - shape // 2
+    if name == "center":
+        weights, roll = np.roll(weights, -roll, range(given.ndim)), 0 * roll
+    if origin is None or name == "center":
+        place = fine_centre(weights) if factor else shape // 2
+        away = np.minimum(np.abs(core - place), np.abs(peak - place))
+        slack = _CLEARLY_OFF * np.maximum(factor or 1, 1)
+        if origin is None and spread is not None and np.any(away > np.maximum(slack, spread / 2)):
+            raise DataError(
+                f"the PSF's core lies {_point(offset)} samples from its centre "
+                f"{_point(shape // 2)}, which would shift the result. "
+                f"Say which sample means no shift: origin may be {_CHOICES}"
+            )
+    elif name in ("peak", "centroid"):
+        place = peak if name == "peak" else centroid(weights)
     else:
         place = (_index(origin, given.shape) + roll) % shape
 
-    index = np.clip(np.rint(place), 0, shape - 1).astype(int)
-    shift = np.where(np.abs(index - place) > _NEGLIGIBLE_SHIFT, index - place, 0.0)
-    given_origin = (index - roll) % shape - shift
-    if shift.any():
-        weights, index = _shifted(weights, shift), index + 1
+    index, shift = np.clip(np.rint(place), 0, shape - 1).astype(int), np.zeros(given.ndim)
+    given_origin = (index - roll) % shape + (place - index)
+    if factor:
+        weights, index = binned(weights, place, factor)
+    elif np.any(np.abs(index - place) > _NEGLIGIBLE_SHIFT):
+        shift = np.where(np.abs(index - place) > _NEGLIGIBLE_SHIFT, index - place, 0.0)
+        weights, index = shifted(weights, shift), index + 1
+    if not factor:
+        given_origin = given_origin.round() - shift
     kept = _lit(weights, index)
     return PreparedPsf(
         weights=weights[kept] / weights[kept].sum(),
@@ -119,7 +141,17 @@ def prepare_psf(psf: Any, origin: Any = None) -> PreparedPsf:
         denoised=denoised,
         unwrapped=bool(roll.any()),
         shift=tuple(shift.tolist()),
+        oversampling=factor,
     )
+
+
+def _check_single(psf: Array) -> None:
+    if (offset := find_companion(psf)) is not None:
+        raise DataError(
+            f"the PSF shows a second bead or star, {_point(offset)} samples from the first. Make "
+            'one with lensolve.psf.from_sources, or pass origin="center" or an index if the '
+            "double image is real"
+        )
 
 
 def checked_psf(psf: Any) -> Array:
@@ -140,19 +172,6 @@ def _lit(psf: Array, index: Array | None = None) -> tuple[slice, ...]:
     if index is not None:
         lit[tuple(index)] = True
     return tuple(slice(*(np.flatnonzero(line)[[0, -1]] + [0, 1])) for line in profiles(lit))
-
-
-def _shifted(psf: Array, shift: Array) -> Array:
-    """The PSF padded by one sample, and moved by a cubic spline, which keeps its width."""
-    psf = np.pad(psf, 1)
-    reach, goal = scipy.ndimage.maximum_filter(psf != 0, 3), centroid(psf) + shift
-    asked = shift.copy()
-    for _ in range(3):  # dropping the spline's ringing moves the centroid a little
-        moved = scipy.ndimage.shift(psf, asked, mode="grid-constant") * reach
-        if psf.min() >= 0:
-            moved[moved < 1e-12 * moved.max()] = 0
-        asked += (goal - centroid(moved)) * (shift != 0)
-    return moved
 
 
 def _index(origin: Any, shape: Shape) -> Array:

@@ -5,6 +5,8 @@ import scipy
 
 from .._typing import Array
 
+_FAINTEST_COMPANION = 0.05  # of the peak; speckles and the lobes of aberrations are fainter
+
 
 def profiles(psf: Array) -> list[Array]:
     """The maximum over the other axes, along each."""
@@ -66,3 +68,23 @@ def find_peak(psf: Array, core: Array) -> Array:
 
 def centroid(psf: Array) -> Array:
     return np.array(scipy.ndimage.center_of_mass(psf))
+
+
+def find_companion(psf: Array) -> Array | None:
+    """Where a second image of the core stands alone, off the axis, with none opposite it.
+
+    Sidelobes come in pairs or rings, and those of a microscope lie along its axis.
+    """
+    peak = np.array(np.unravel_index(psf.argmax(), psf.shape))
+    core_size = np.count_nonzero(_body(psf, 0.5)[0])
+    tops = (psf > _FAINTEST_COMPANION * psf.max()) & (psf == scipy.ndimage.maximum_filter(psf, 5))
+    for place in np.argwhere(tops)[np.argsort(-psf[tops])][1:9]:
+        height, mirror = psf[*place], 2 * peak - place
+        opposite = psf[*(slice(max(i - 1, 0), max(i + 2, 0)) for i in mirror)].max(initial=0)
+        if abs(place - peak)[-2:].max() <= 2 or opposite > height / 3:
+            continue
+        labels = [scipy.ndimage.label(psf > level * height)[0] for level in (0.35, 0.5)]
+        size = np.count_nonzero(labels[1] == labels[1][*place])
+        if labels[0][*place] != labels[0][*peak] and core_size / 3 <= size <= 2 * core_size:
+            return place - peak
+    return None

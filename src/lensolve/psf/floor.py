@@ -1,81 +1,137 @@
-"""What a measured PSF has besides the response: a pedestal, and noise about it."""
+"""What a measured PSF has besides the response: a background, and noise about it."""
 
 import numpy as np
 import scipy
 
 from .._typing import Array
+from .denoising import above_noise
 
 _FLAT = 0.12  # wings that fall even as slowly as 1/r change by more across the outskirts
+_NOISELESS = 1e-5  # of the level; float32 rounds by less
+_FAINT_HALO = 0.01  # of the peak
 
 
-def remove_floor(psf: Array) -> tuple[Array, float]:
-    """The response alone, and the pedestal that it stood on.
+def remove_floor(psf: Array, is_normalised: bool = False) -> tuple[Array, float, bool]:
+    """The response alone, the mean of the background that it stood on, and whether it was noisy.
 
-    A PSF with neither a pedestal nor negative noise comes back as it is, and so does one with
-    true negative lobes, such as a sinc.
+    A PSF with neither a background nor negative noise comes back as it is, and so does one with
+    true negative lobes. A floor without noise was not measured, so it is taken for a halo if it
+    is faint, or if the array `is_normalised` together with it.
     """
-    middle, inner, outer = _shells(psf)
-    ripple = np.append(inner, outer).std()
-    if pedestal := _pedestal(psf, middle, inner, outer):
-        psf, scatter = psf - pedestal, ripple
+    shells = _Shells(psf)
+    pedestal, ripple = shells.pedestal(), shells.outskirts.std()
+    if pedestal > 0 and shells.noise < _NOISELESS * pedestal:
+        pedestal *= not (is_normalised or pedestal < _FAINT_HALO * psf.max())
+    if pedestal:
+        psf = psf - pedestal
+        if psf.ndim > 1 and shells.noise > _NOISELESS * abs(pedestal):
+            drift = background_drift(psf)
+            psf, pedestal = psf - drift, pedestal + float(drift.mean())
+        scatter = ripple
     elif psf.min() >= 0:
-        return psf, 0.0
+        return psf, 0.0, False
     else:
         scatter = np.sqrt(np.mean(psf[psf < 0] ** 2))
-    if -psf.min() > min(0.2 * psf.max(), max(0.02 * psf.max(), 6 * ripple)):
-        return psf, pedestal
-    return _above_noise(psf, scatter), pedestal
+    # Noise is not symmetric about the peak, as the sidelobes of an interferometer are.
+    ripple = min(ripple, _asymmetry(psf))
+    if -psf.min() > max(0.02 * psf.max(), min(6 * ripple, max(0.2 * psf.max(), 6 * shells.noise))):
+        return psf, pedestal, False
+    cleaned = above_noise(psf, scatter)
+    return cleaned, pedestal, not np.array_equal(cleaned, psf)
 
 
-def _shells(psf: Array) -> list[Array]:
+class _Shells:
     """The values in three shells round the peak, which leave out the nearest 30%."""
-    peak = np.unravel_index(psf.argmax(), psf.shape)
-    grids = np.indices(psf.shape, np.float32, sparse=True)
-    distance = sum(((x - p) / n) ** 2 for x, p, n in zip(grids, peak, psf.shape, strict=True))
-    starts = [int(share * psf.size) for share in (0.3, 0.7, 0.85)]
-    return np.split(psf.flat[np.argpartition(distance, starts, axis=None)], starts)[1:]
+
+    def __init__(self, psf: Array) -> None:
+        self.psf, distance = psf, _square_distance(psf.shape, _peak(psf))
+        starts = [int(share * psf.size) for share in (0.3, 0.7, 0.85)]
+        index = np.split(np.argpartition(distance, starts, axis=None), starts)[1:]
+        self.middle, self.inner, self.outer = (psf.flat[shell] for shell in index)
+        self.outskirts = np.append(self.inner, self.outer)
+        self._distances = [distance.flat[shell] for shell in index[1:]]
+        self.noise = 0.0
+        if max(psf.shape) >= 7:
+            # Smooth wings and rings scatter too, but only noise is rough.
+            roughness = np.median(np.abs(np.diff(psf, 4, axis=np.argmax(psf.shape))))
+            self.noise = min(self.outskirts.std(), 1.48 * roughness / np.sqrt(70))
+
+    def pedestal(self) -> float:
+        """The level of outskirts that are flat, far below the peak and as dark as any part."""
+        psf, outer, outskirts, noise = self.psf, self.outer, self.outskirts, self.noise
+        if outer.size < 3 or max(psf.shape) < 7:
+            return 0.0
+        level, scatter, error = outer.mean(), outskirts.std(), noise / np.sqrt(outer.size)
+        slack = _FLAT * abs(level)
+        flat = abs(self.inner.mean() - level) <= slack + min(2 * error, slack)
+        if noise > abs(level) / 2:
+            # A floor of a few counts wanders, and shows its flatness only over a longer reach.
+            level, error = outskirts.mean(), scatter / np.sqrt(outskirts.size)
+            flat = abs(self.middle.mean() - level) < abs(level) / 2
+        distinct = abs(level) > max(8 * error, 0.002 * abs(psf.mean()))
+        # Only noise shows that a high floor is a sky, and not a PSF that was cut off early.
+        least_peak = max(level + 8 * scatter, 4 * level * (noise < scatter / 10 or not noise))
+        if not (distinct and psf.max() > least_peak and (flat or psf.ndim == 3)):
+            return 0.0
+        # Out of focus, a microscope's PSF is flat too, but it is dark beside the focus.
+        block = [max(size // 6, 1) for size in psf.shape]
+        darkest = scipy.ndimage.uniform_filter(psf, block).min() + 5 * noise / np.prod(block) ** 0.5
+        if flat and darkest > level - 0.2 * abs(level):
+            return float(min(level - self._wings(error), darkest))
+        stands_on_it = psf.ndim == 3 and psf.mean() / 4 < darkest < psf.max() / 20
+        return float(darkest) * stands_on_it
+
+    def _wings(self, error: float) -> float:
+        """The light in the outer shell of an image, if it falls on as the radius to the -4."""
+        fall = self.inner.mean() - self.outer.mean()
+        if self.psf.ndim != 2 or fall < 4 * error:
+            return 0.0
+        near, far = (np.mean(squares**-2.0) for squares in self._distances)
+        return float(fall * far / (near - far))
 
 
-def _pedestal(psf: Array, middle: Array, inner: Array, outer: Array) -> float:
-    """The level of outskirts that are flat, far below the peak and as dark as any part."""
-    if outer.size < 3 or max(psf.shape) < 7:
-        return 0.0
-    outskirts = np.append(inner, outer)
-    level, scatter = outer.mean(), outskirts.std()
-    # Smooth wings and rings scatter too, but only noise may excuse a slope or a dark patch.
-    roughness = np.median(np.abs(np.diff(psf, 4, axis=np.argmax(psf.shape))))
-    noise = min(scatter, 1.48 * roughness / np.sqrt(70))
-    error = noise / np.sqrt(outer.size)
-    flat = abs(inner.mean() - level) <= _FLAT * abs(level) + min(2 * error, _FLAT * abs(level))
-    if noise > abs(level) / 2:
-        # A floor of a few counts wanders, and shows its flatness only over a longer reach.
-        level, error = outskirts.mean(), scatter / np.sqrt(outskirts.size)
-        flat = abs(middle.mean() - level) < abs(level) / 2
-    distinct = abs(level) > max(8 * error, 0.002 * abs(psf.mean()))
-    if not (flat and distinct and psf.max() > max(4 * level, level + 8 * scatter)):
-        return 0.0
-    # Out of focus, a microscope's PSF is flat too, but it is dark beside the focus.
-    block = [max(size // 6, 1) for size in psf.shape]
-    darkest = scipy.ndimage.uniform_filter(psf, block).min() + 5 * noise / np.sqrt(np.prod(block))
-    return float(min(level, darkest)) if darkest > level - 0.2 * abs(level) else 0.0
+def background_drift(psf: Array) -> Array:
+    """What is left of the background: a tilt across an image, and a level for each plane too."""
+    *focus, row, column = _peak(psf)
+    planes = psf.reshape(-1, *psf.shape[-2:])
+    distance = _square_distance(planes.shape[1:], (row, column))
+    rim = distance >= np.quantile(distance, 0.6)
+    places = np.indices(rim.shape, float)
+    terms = np.array([np.ones(rim.shape), *(place - place[rim].mean() for place in places)])
+    fit = np.linalg.lstsq(terms[:, rim].T, planes[:, rim].T)[0]
+    fit[0] -= _haze(fit[0], focus[0]) if focus else fit[0]
+    return np.tensordot(fit.T, terms, 1).reshape(psf.shape)
 
 
-def _above_noise(psf: Array, scatter: float) -> Array:
-    """Keep what stands out of the noise, smoothing fainter parts over ever wider boxes.
+def _haze(levels: Array, focus: int) -> Array:
+    """The part of the planes' rim `levels` that is defocused light, by rising on both sides."""
+    reach, planes = min(focus, len(levels) - 1 - focus), np.arange(len(levels))
+    if reach < 2:
+        return levels - levels[focus]
+    away = np.arange(1, reach + 1)
+    slope = np.median((levels[focus + away] - levels[focus - away]) / (2 * away))
+    level = levels - slope * (planes - focus)
+    rise = (
+        np.minimum(level[focus + away], level[focus - away]) - level[focus - 1 : focus + 2].mean()
+    )
+    flicker = 1.48 * np.median(abs(np.diff(levels, 2))) / 6**0.5
+    shown = np.interp(abs(planes - focus), [0, *away], [0, *(rise > 3 * flicker)])
+    # Spherical aberration makes the two sides differ, so each keeps its own rise.
+    return shown * np.minimum(level - level[focus], 2 * np.interp(abs(planes - focus), away, rise))
 
-    Merely clipping at zero would turn the noise into a pedestal of its own.
-    """
-    result, kept = np.zeros_like(psf), np.zeros(psf.shape, bool)
-    seeds = psf >= min(10 * scatter, psf.max())
-    for width in 1, 3, 7, 15, 31:
-        box = np.minimum(width, psf.shape)
-        total, count = (
-            scipy.ndimage.uniform_filter(part, box, mode="constant") * box.prod()
-            for part in (np.where(kept, 0, psf), 1.0 - kept)
-        )
-        count = np.maximum(count, 1)
-        labels, _ = scipy.ndimage.label(kept | seeds | (total > 3 * scatter * np.sqrt(count)))
-        found = np.isin(labels, np.unique(labels[seeds])) & ~kept
-        result[found] = (total / count)[found] if width > 1 else psf[found]
-        kept |= found
-    return result
+
+def _asymmetry(psf: Array) -> float:
+    """The deviation of the noise that would explain how a PSF differs from its half turn."""
+    reach = [min(p, n - 1 - p) for p, n in zip(_peak(psf), psf.shape, strict=True)]
+    part = psf[*(slice(p - r, p + r + 1) for p, r in zip(_peak(psf), reach, strict=True))]
+    return float(np.std(part - np.flip(part))) / 2**0.5 if 2 * part.size > psf.size else np.inf
+
+
+def _peak(psf: Array) -> tuple[int, ...]:
+    return tuple(map(int, np.unravel_index(psf.argmax(), psf.shape)))
+
+
+def _square_distance(shape: tuple[int, ...], centre: tuple[int, ...]) -> Array:
+    """In sides of the array."""
+    grids = np.indices(shape, np.float32, sparse=True)
+    return sum(((x - c) / n) ** 2 for x, c, n in zip(grids, centre, shape, strict=True))

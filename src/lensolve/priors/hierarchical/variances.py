@@ -121,6 +121,9 @@ class _Alternation:
             _seam(plain.grid) if plain.grid.boundary == "open" and plain.grid.frame else None
         )
         if self.seam is not None:
+            power = data.symbol.spectrum(data.torus)
+            if power.max() > 1.01 * power.flat[0]:  # negative lobes would see what the seam lets in
+                self.seam *= 1 - self.seen
             # Loose enough to span the step between opposite edges, as far as that is not noise.
             level = pyramid.smooth(x, 4)
             step = max(
