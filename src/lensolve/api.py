@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from inspect import signature
-from typing import Any, Literal
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -13,6 +13,7 @@ from ._warnings import warn
 from .batches.batch import Batch
 from .batches.inspection import Inspection
 from .batches.memory import fits_whole
+from .batches.psfs import with_known_psf
 from .batches.tiles.tiled import solve_in_tiles
 from .batches.tiles.tiling import Tiling
 from .deconvolution.defaults import solve_frame
@@ -21,12 +22,17 @@ from .io.nddata import NDDataLike
 from .noise import NoiseLaw
 from .posterior import Result
 from .priors import Prior
+from .psf.resampling import Oversampled
+from .psf.unknown import UnknownPsf
 from .solvers import ConvergenceWarning
+
+OnePsf: TypeAlias = ArrayLike | Oversampled | UnknownPsf | None
+Psf: TypeAlias = OnePsf | Sequence[OnePsf]
 
 
 def deconvolve(
     data: ArrayLike | NDDataLike,
-    psf: ArrayLike,
+    psf: Psf = None,
     *,
     noise: NoiseLaw | Sequence[NoiseLaw] | NDArray[np.object_] | None = None,
     prior: Prior | Sequence[Prior] | NDArray[np.object_] | None = None,
@@ -54,10 +60,14 @@ def deconvolve(
 
     Parameters
     ----------
-    data, psf
-        Arrays with one to three blurred axes. An Astropy `NDData` or `CCDData` brings its mask.
+    data
+        An array with one to three blurred axes. An Astropy `NDData` or `CCDData` brings its mask.
         Unless `noise` is given, its uncertainty gives Gaussian noise, and samples where that is
         not positive and finite are left out.
+    psf
+        An array, or `psf.oversampled` of one. To have it estimated: a family such as
+        ``psf.moffat(None)``, `psf.near` of an array, or None for any shape on one or two axes.
+        A list has one for each frame.
     noise, prior
         From `lensolve.noise` and `lensolve.priors`; a parameter that is None is estimated. By
         default the law is inferred from the values, and the prior is `Hierarchical`.
@@ -112,7 +122,7 @@ def deconvolve(
     >>> result = deconvolve(image, lensolve.psf.gaussian(2.0))
     >>> result.estimate, result.std, result.sources
     """
-    request = Request(**locals()).checked()
+    request = with_known_psf(Request(**locals()).checked())
     if request.lazy:
         from .batches.tiles.lazy import Lazy  # Dask is an extra
 
@@ -139,11 +149,11 @@ def _solve_in_memory(request: Request) -> Result:
     return result
 
 
-def inspect(data: ArrayLike | NDDataLike, psf: ArrayLike, **keywords: Any) -> Inspection:
+def inspect(data: ArrayLike | NDDataLike, psf: Psf = None, **keywords: Any) -> Inspection:
     """What `deconvolve` would assume, given the same arguments.
 
     Of a batch it tells of the first eight frames that can be solved; of a huge frame, of a patch.
     """
     arguments = signature(deconvolve).bind(data, psf, **keywords)
     arguments.apply_defaults()
-    return Inspection(Request(**arguments.arguments).checked())
+    return Inspection(with_known_psf(Request(**arguments.arguments).checked()))

@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_array_equal
 from scipy import ndimage
 
-from lensolve.model.readings import prepare_data
+from lensolve._readings import prepare_data
 
 CHANNELS = np.arange(1000)
 PEAK = np.exp(-(((CHANNELS - 400) / 30) ** 2))

@@ -13,6 +13,7 @@ from ..deconvolution.request import Request, with_parameters
 from ..posterior.solved import STATUSES, Outcomes, Solved, renumbered
 from ..posterior.summary import DETAILED
 from .parts import Part
+from .psfs import used_psf
 from .sums import region_shares, weighted_share
 from .threads import each
 
@@ -56,6 +57,10 @@ class Assembled(Solved):
             return given.with_scale(given.scale * 2.0**self.request.sharpness)
         distinct = _distinct(self.outcomes.prior)
         return distinct[0] if len(distinct) == 1 else self.outcomes.prior
+
+    @cached_property
+    def psf(self) -> Array:
+        return used_psf(self.request)
 
     def layer(self, name: str) -> Array:
         if name not in (found := self._layers):

@@ -2,10 +2,10 @@
 
 import numpy as np
 
+from .._readings import find_saturation
 from .._typing import Array
 from ..deconvolution.request import Request
 from ..defects import filled_regions, may_hold_fill
-from ..model.readings import find_saturation
 
 _CHUNK = 2**18  # samples, which stay in the cache from one pass to the next
 

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from .._kernels import device_of
+from .._readings import PreparedData, prepare_data
 from ..defects import Predictors
 from ..model.lens import Lens
-from ..model.readings import PreparedData, prepare_data
 from ..model.setting import Setting
 from ..noise import NoiseLaw
 from ..noise.estimation.choice import Choice, Kind
@@ -38,7 +38,7 @@ class Optics:
 
     @classmethod
     def of(cls, request: Request) -> "Optics":
-        psf = prepare_psf(request.psf, request.origin)
+        psf = request.special_psf or prepare_psf(request.psf, request.origin)
         weights = device_of(request.data).xp.asarray(psf.weights)
         shape, boundary = request.frame_shape, request.boundary
         margin = open_margin(psf.weights, psf.origin, shape, request.adaptive)
@@ -61,6 +61,7 @@ def solve_frame(request: Request, optics: Optics | None = None) -> SolvedFrame:
     ).solved
     assert isinstance(solved, SolvedFrame)
     solved.annotate = partial(_diagnosed, optics.psf, request.chosen, setting.data, solved.noise)
+    solved.psf = optics.psf.centred()
     return solved
 
 
@@ -114,7 +115,11 @@ def _setting(request: Request, optics: Optics) -> Setting:
         optics.blur, request.noise, request.prior, bounds, sources=request.sources,
         background=request.background, exposure=request.exposure, workers=request.workers,
     )  # fmt: skip
-    return replace(problem.setting(_readings(request, optics)), lenses=optics.lenses)
+    return replace(
+        problem.setting(_readings(request, optics)),
+        lenses=optics.lenses,
+        psf_errors=optics.psf.errors,
+    )
 
 
 def _readings(request: Request, optics: Optics) -> PreparedData:
@@ -129,7 +134,7 @@ def _diagnosed(
     law: NoiseLaw,
     record: dict[str, Any],
 ) -> dict[str, Any]:
-    if seems_turned(psf.weights, data, law):
+    if not psf.estimate and seems_turned(psf.weights, data, law):
         record["fit"]["problems"].append(
             "the data fit far better with the PSF turned half round; try numpy.flip(psf)"
         )

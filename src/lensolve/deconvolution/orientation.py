@@ -7,14 +7,14 @@ smears each edge and point into ripples, which a hierarchical prior finds far le
 import warnings
 
 import numpy as np
-import scipy
 
+from .._readings import PreparedData
 from .._typing import Array
-from ..model.readings import PreparedData
 from ..noise import NoiseLaw
 from ..operators import Convolution
 from ..posterior import Problem
 from ..priors import Hierarchical
+from ..psf.estimation import busiest
 
 _LOPSIDED = 0.3  # the relative difference of a PSF from its half turn that is worth a trial
 _PATCH = {1: 2048, 2: 96}
@@ -27,12 +27,13 @@ def seems_turned(weights: Array, data: PreparedData, law: NoiseLaw) -> bool:
         return False
     if _lopsidedness(weights) < _LOPSIDED or not _is_uniform(law):
         return False
-    patch = _busiest(np.where(data.measured, data.values, np.nan))
+    values = np.where(data.measured, data.values, np.nan)
+    patch = values[busiest(values, (_PATCH[weights.ndim],) * weights.ndim)]
     evidences = []
     with warnings.catch_warnings(action="ignore"):
         for kernel in (weights, np.flip(weights)):
             problem = Problem(Convolution(kernel, patch.shape, "open"), law, Hierarchical())
-            evidences.append(problem.solve(patch, rtol=0.03).log_evidence)
+            evidences.append(problem.solve(patch, rtol=0.03).posterior.log_evidence())
     return evidences[1] > evidences[0] + _DECISIVE
 
 
@@ -44,17 +45,3 @@ def _lopsidedness(weights: Array) -> float:
     """About the point at which the half turn fits best."""
     overlap = np.fft.irfftn(np.fft.rfftn(np.pad(weights, [(0, n) for n in weights.shape])) ** 2)
     return float(np.sqrt(max(2 - 2 * overlap.max() / np.sum(weights**2), 0)))
-
-
-def _busiest(values: Array) -> Array:
-    size = [min(n, _PATCH[values.ndim]) for n in values.shape]
-    step = max(min(size) // 8, 1)
-    slopes = np.nan_to_num(np.abs(np.diff(values, append=np.nan)))
-    busy = scipy.ndimage.uniform_filter(
-        slopes[(slice(None, None, step),) * values.ndim], 8, mode="constant"
-    )
-    centre = np.unravel_index(busy.argmax(), busy.shape)
-    starts = np.clip(
-        np.multiply(centre, step) - np.floor_divide(size, 2), 0, np.subtract(values.shape, size)
-    )
-    return values[tuple(slice(start, start + n) for start, n in zip(starts, size, strict=True))]

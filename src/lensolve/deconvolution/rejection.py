@@ -5,9 +5,9 @@ from functools import partial
 
 import numpy as np
 
+from .._readings import PreparedData
 from .._typing import Array
 from ..defects import Predictors, filled_regions, find_spikes, smeared_saturation
-from ..model.readings import PreparedData
 from ..noise import ClippedGaussian, Gaussian, NoiseLaw, Poisson, PoissonGaussian
 
 

@@ -12,16 +12,18 @@ from numpy.lib.array_utils import normalize_axis_tuple
 from .._arrays import as_real
 from .._errors import DataError
 from .._extras import require
+from .._readings import result_dtype
 from .._typing import Array, Shape
 from ..io.nddata import joined, unpack
-from ..model.readings import result_dtype
 from ..model.setting import checked_sources
 from ..noise import NoiseLaw
 from ..noise.estimation.choice import Kind
 from ..posterior.problem import check_parts
 from ..posterior.solving import check_options
 from ..priors import Hierarchical
-from ..psf.axes import check_all_axes_blurred
+from ..psf.axes import check_all_axes_blurred, check_one_frame
+from ..psf.resampling import Oversampled
+from ..psf.unknown import Blind, UnknownPsf
 from .margin import core_extents
 
 _PER_SAMPLE = ("background", "exposure", "mask", "saturation")
@@ -57,6 +59,9 @@ class Request:
     noise_origin: str | None = None
     #: The kind of law that most frames of the same recording have, if it is to be inferred.
     usual_noise: Kind | None = None
+    #: Where `psf` was given as other than one array: at first what was given, for which `psf` only
+    #: stands in, and then the `PreparedPsf` of that. An array of objects has one for each frame.
+    special_psf: Any = None
 
     def __post_init__(self) -> None:
         if self.noise_origin:
@@ -71,8 +76,11 @@ class Request:
         data, flags, noise, origin = unpack(self.data, self.noise)
         data = data if is_lazy(data) else as_real(data, "data")
         as_real(np.empty([min(n, 1) for n in data.shape], data.dtype), "data")
-        if self.axes is None:
+        special = _special_psf(self.psf)
+        if self.axes is None and special is None:
             check_all_axes_blurred(self.psf, data.shape)
+        elif self.axes is None:
+            check_one_frame(data.shape)
         axes = range(data.ndim) if self.axes is None else self.axes
         axes = _checked_axes(axes, data.shape)
         request = replace(self, data=data, noise=noise, noise_origin=origin, axes=axes)
@@ -81,6 +89,9 @@ class Request:
         noise, prior = (request._each_frame(name) for name in ("noise", "prior"))
         for parts in np.broadcast(np.array(noise, object), np.array(prior, object)):
             check_parts(*parts)
+        if special is not None:
+            stand_in, special = np.ones((1,) * len(axes)), request._each_frames_psf(special)
+            request = replace(request, psf=stand_in, special_psf=special)
         request = replace(
             request, noise=noise, prior=prior, psf=request._checked_psf(),
             sources=checked_sources(self.sources, len(request.axes)),
@@ -179,6 +190,7 @@ class Request:
     def for_frames(self, index: Any) -> dict[str, Any]:
         """The fields, other than maps, that differ by frame, at an index of frames."""
         parts = {"noise": self.noise, "prior": self.prior, "sources": self.sources}
+        parts["special_psf"] = self.special_psf
         parts = {k: v for k, v in parts.items() if isinstance(v, np.ndarray) and v.dtype == object}
         if self.psf.ndim > len(self.axes):
             parts["psf"] = self.psf
@@ -208,6 +220,23 @@ class Request:
                 f"{name} must be one object, or one for each frame in shape {self.batch_shape}"
             )
         return np.array(given, object)
+
+    def _each_frames_psf(self, special: Any) -> Any:
+        """A list of PSFs lies along the first of the frames' axes that is as long."""
+        if not isinstance(special, np.ndarray):
+            return special
+        fitting = [axis for axis, size in enumerate(self.batch_shape) if (size,) == special.shape]
+        if fitting:
+            special = special.reshape(
+                [-1 if a == fitting[0] else 1 for a in range(len(self.batch_shape))]
+            )
+        sizes = zip(special.shape, self.batch_shape, strict=False)
+        if special.ndim != len(self.batch_shape) or any(n not in (1, m) for n, m in sizes):
+            raise ValueError(
+                f"there are {special.size} PSFs, but with axes={self.axes} the frames have shape "
+                f"{self.batch_shape}; give one PSF, or one for each"
+            )
+        return np.broadcast_to(special, self.batch_shape)
 
     def _checked_psf(self) -> Array:
         """One PSF for each frame has the frames' axes moved to the front."""
@@ -242,6 +271,18 @@ class Request:
             return np.broadcast_to(array, shape)
         except ValueError:
             raise ValueError(f"{name} has shape {array.shape}, but the data have {shape}") from None
+
+
+def _special_psf(psf: Any) -> Any:
+    """None for a plain array; else the one PSF to be made, or an array of objects."""
+    if psf is None or isinstance(psf, UnknownPsf | Oversampled):
+        return psf or Blind()
+    if isinstance(psf, list | tuple) and (
+        any(one is None or isinstance(one, UnknownPsf | Oversampled) for one in psf)
+        or len({np.shape(one) for one in psf}) > 1
+    ):
+        return np.fromiter((Blind() if one is None else one for one in psf), object)
+    return psf if isinstance(psf, np.ndarray) and psf.dtype == object else None
 
 
 def is_lazy(array: Any) -> bool:

@@ -48,6 +48,10 @@ class Information:
             weights *= self.forward.gain**2
         return weights
 
+    def pull(self, light: Array) -> Array:
+        """How the misfit's descent changes if this `light` is added to the blurred scene."""
+        return self.jacobian.apply_adjoint(-self.weights.reshape(light.shape) * light)
+
     def apply(self, v: Array, out: Array) -> Array:
         jacobian = self.jacobian
         signal = jacobian.apply(v.reshape(jacobian.domain_shape))

@@ -11,6 +11,7 @@ import numpy as np
 from .._arrays import as_real
 from .._errors import DataError
 from .._kernels import Cpu
+from .._readings import PreparedData
 from .._typing import Array, Shape
 from ..noise import NoiseLaw, QuasiPoisson
 from ..operators import Convolution, Operator
@@ -19,7 +20,6 @@ from ..sources import Catalogue
 from .forward import Forward, Nonlinear
 from .lens import Lens
 from .model import Model
-from .readings import PreparedData
 
 
 def no_progress() -> None:
@@ -54,6 +54,8 @@ class Setting:
     trust: Array = None
     #: The sources, once they have been found.
     catalogue: Catalogue | None = None
+    #: Centred changes of an estimated PSF, whose outer products sum to its covariance.
+    psf_errors: tuple[Array, ...] = ()
 
     @property
     def blur(self) -> Convolution | None:

@@ -13,10 +13,12 @@ from ..model.model import Model
 from ..model.setting import Setting
 from ..noise import NoiseLaw
 from ..priors import Penalty, Prior
+from ..priors.penalty import LevelError
 from ..sources import source_table
 from ..sources.response import POSITION
 from .evidence import log_evidence
 from .mode import penalty_of
+from .psf_error import PsfError
 from .solved import totals
 from .variances.diagonal import Variances, marginal_variances, solved
 from .variances.marginals import Marginals, bound_curvature
@@ -49,7 +51,11 @@ class Posterior:
     light.
     """
 
-    def __init__(self, model: Model, penalty: Penalty, x: Array, exact: bool, seed: Any) -> None:
+    def __init__(
+        self, model: Model, penalty: Penalty, x: Array, exact: bool, seed: Any,
+        psf_errors: tuple[Array, ...] = (),
+    ) -> None:  # fmt: skip
+        self._psf_errors = psf_errors
         self.model, self.penalty, self.x, self.exact, self.seed = model, penalty, x, exact, seed
         self.grid, self.catalogue = model.grid, model.catalogue
         colour = model.likelihood.law.colour
@@ -57,7 +63,7 @@ class Posterior:
         self._excess = _COLOUR_DOUBT * max(colour.power(0.0), 1) if colour else 1.0
 
     def __getstate__(self) -> dict[str, Any]:
-        workspace = "curvature", "_level_error"
+        workspace = "curvature", "_level_error", "_further"
         return {name: value for name, value in vars(self).items() if name not in workspace}
 
     @cached_property
@@ -71,6 +77,13 @@ class Posterior:
         data = Information(model, x)
         prior, self._level_error = self.penalty.for_errors(x, data)
         return Hessian(data, prior, barrier)
+
+    @cached_property
+    def _further(self) -> list[LevelError]:
+        """The errors that the curvature leaves out: of the sky's level, and of an estimated PSF."""
+        curvature, changes = self.curvature, self._psf_errors
+        found = [self._level_error, PsfError(curvature, self.x, changes) if changes else None]
+        return [error for error in found if error]
 
     @cached_property
     def centre(self) -> Array:
@@ -99,8 +112,8 @@ class Posterior:
                 forcing = self._source_forcing(self.catalogue.draw_errors(rng))
                 response = curvature.solve(forcing, 0.2, max_iterations=_INDUCED_STEPS).x
                 values = values + response**2 / _INDUCED
-        if self._level_error:
-            values = values + self._level_error.variances()
+        for error in self._further:
+            values = values + error.variances()
         return found._replace(values=values[self.model.frame].astype(float) * self._excess)
 
     def std(self) -> Array:
@@ -143,8 +156,8 @@ class Posterior:
         """A scene. The `marginals`, if there are bounds, bend it to stay within them."""
         forcing, errors = self._forcing(rng)
         offset = solved(self.curvature, forcing, 1e-3 if self.exact else rtol)
-        if self._level_error:
-            offset += self._level_error.draw(rng)
+        for error in self._further:
+            offset += error.draw(rng)
         offset = self.in_frame(offset) * self._excess**0.5
         smooth = marginals.bend(offset) if marginals else self.in_frame(self.centre) + offset
         return self.with_sources(smooth, errors)
@@ -206,8 +219,8 @@ class Posterior:
                 seen.astype(catalogue.light.dtype)
             )
             sources = np.sum(slopes * catalogue.covariance_times(slopes), axis=1)
-        if self._level_error:
-            response += self._level_error.product(b)
+        for error in self._further:
+            response += error.product(b)
         return response[self.model.frame] * weights * self._excess, sources
 
     def _forcing(self, rng: Any) -> tuple[Array, Array]:
@@ -219,9 +232,8 @@ class Posterior:
 
     def _source_forcing(self, errors: Array) -> Array:
         assert self.catalogue is not None
-        data, change = self.curvature.data, self.catalogue.change_of_light(errors)
-        change = self.grid.array(change)  # the search may have needed more precision
-        return data.jacobian.apply_adjoint(-data.weights.reshape(change.shape) * change)
+        change = self.catalogue.change_of_light(errors)
+        return self.curvature.data.pull(self.grid.array(change))  # it may have more precision
 
     def _source_deviations(self) -> Array:
         assert self.catalogue is not None

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from .._kernels import device_of
+from .._readings import PreparedData, prepare_data
 from .._typing import Shape
 from ..io.nddata import unpack
 from ..model.forward import Nonlinear
 from ..model.lens import Lens
-from ..model.readings import PreparedData, prepare_data
 from ..model.setting import Setting, checked_bounds, checked_map, checked_sources
 from ..noise import NoiseLaw
 from ..operators import Convolution, Operator, as_operator

@@ -202,8 +202,15 @@ class Result:
     def log_evidence(self) -> float:
         """The log of the data's density under the model, summed over the frames that were solved.
 
-        Tiles have none.
+        Tiles have none. Nor has the default prior's family, whose local variances are fitted to
+        the data and not integrated out.
         """
+        if any(prior and prior.adaptive for prior in np.array(self.prior, object).flat):
+            raise ValueError(
+                "under a Hierarchical prior, the default, log_evidence would rank PSFs and laws "
+                "wrongly. To find a PSF, give a family such as psf.gaussian(None), or psf.near; to "
+                "compare laws, pass prior=priors.Smoothness()"
+            )
         return self.solved.log_evidence()
 
     @property
@@ -215,6 +222,14 @@ class Result:
     def prior(self) -> Prior | NDArray[np.object_] | None:
         """The prior as used. Where frames differ, an array of priors, which `deconvolve` takes."""
         return self.solved.prior
+
+    @property
+    def psf(self) -> Floats:
+        """The PSF as used, centred on ``size // 2``; None if the forward map is no convolution.
+
+        Where frames differ it has the data's axes, with one for each, as `deconvolve` takes it.
+        """
+        return self.solved.psf
 
     @property
     def axes(self) -> tuple[int, ...] | None:

@@ -55,6 +55,7 @@ class Solved(ABC):
     outcomes: Outcomes
     noise: Any = None
     prior: Any = None
+    psf: Array = None
 
     @abstractmethod
     def layer(self, name: str) -> Array:

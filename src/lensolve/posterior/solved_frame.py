@@ -11,6 +11,7 @@ from .._typing import Array
 from ..model.setting import Setting
 from ..noise import NoiseLaw
 from ..priors import Prior
+from ..psf.centring import centred
 from .goodness import assess_fit
 from .mcmc.chains import Chains
 from .mcmc.gibbs import Sampler
@@ -40,6 +41,11 @@ class SolvedFrame(Solved):
         self.outcomes = Outcomes(
             code=not converged, iterations=iterations, noise=noise, prior=prior
         )
+
+    @cached_property
+    def psf(self) -> Array:
+        blur = self.setting.blur
+        return blur and centred(self._device.to_host(blur.weights), blur.origin)
 
     def layer(self, name: str) -> Array:
         return getattr(self, name)

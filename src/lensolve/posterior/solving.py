@@ -67,7 +67,8 @@ def solve(
             ConvergenceWarning,
         )
     model = replace(iterate.model, tick=no_progress)
-    posterior = Posterior(model, penalty, iterate.x, gaussian and not model.catalogue, seeds[0])
+    exact = gaussian and not model.catalogue
+    posterior = Posterior(model, penalty, iterate.x, exact, seeds[0], setting.psf_errors)
     setting = replace(setting, tick=no_progress)
     converged = converged and fit.settled
     return Result(
@@ -176,7 +177,7 @@ def with_sources(setting: Setting, law: NoiseLaw, prior: Prior | None) -> Settin
         if given is None:
             return setting
         raise ValueError("the point sources are brighter than the upper bound allows; raise it")
-    return replace(setting, catalogue=catalogue)
+    return replace(setting, catalogue=catalogue and catalogue.under(setting.psf_errors))
 
 
 def calibrate(

@@ -70,6 +70,8 @@ def _data(record: Record) -> str:
 
 def _psf(record: Record) -> str:
     psf = record["psf"]
+    if (estimate := psf.get("estimate")) and estimate["kind"] != "near":
+        return f"{_shape(psf['trimmed_shape'])}, {describe_estimate(estimate)}"
     parts = [
         _shape(psf["shape"]),
         f"sum {psf['sum']:.6g}, scaled to 1",
@@ -82,7 +84,20 @@ def _psf(record: Record) -> str:
         parts.append(f"negative values ({psf['negative_share']:.2%}) {kept}")
     if psf["denoised"]:
         parts.append("noisy outskirts smoothed")
-    return ", ".join(parts)
+    if psf.get("unwrapped"):
+        parts.append("put together from its corners")
+    if factor := psf.get("oversampling"):
+        parts.append(f"resampled by {_text(list(factor))} to the data's step")
+    return ", ".join(parts) + (f"\n{'':12}{describe_estimate(estimate)}" if estimate else "")
+
+
+def describe_estimate(estimate: Record) -> str:
+    """How a PSF was found from the data."""
+    kinds = {"near": "refined", "blind": "a trail", "none": "no blur", "stars": "an average"}
+    parts = [kinds.get(estimate["kind"], estimate["kind"])]
+    parts += [f"{k} {v['value']:.4g} ± {v['std']:.2g}" for k, v in estimate["parameters"].items()]
+    basis = f"from {estimate['from']}" if estimate["determined"] else "NOT determined by the data"
+    return f"{', '.join(parts)} ({basis})"
 
 
 def _noise(record: Record) -> str:

@@ -31,6 +31,17 @@ def check_all_axes_blurred(psf: Any, data_shape: Shape) -> None:
         raise ValueError(f"{shapes}, but at most three axes can be blurred; name them in axes")
 
 
+def check_one_frame(data_shape: Shape) -> None:
+    """The same for a PSF that has no axes yet."""
+    short = [axis for axis, size in enumerate(data_shape) if size <= 4 < max(data_shape)]
+    if short or len(data_shape) > 3:
+        axes = [axis for axis in range(len(data_shape)) if axis not in short][-3:]
+        raise ValueError(
+            f"the data have shape {data_shape}. Name the blurred axes, and the others will index "
+            f"independent frames: probably axes={tuple(axes)}"
+        )
+
+
 def _one_per_frame(slices: Array) -> bool:
     slices = slices.reshape(len(slices), -1)
     sums, peaks = slices.sum(axis=1), slices.max(axis=1)

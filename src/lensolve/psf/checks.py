@@ -1,20 +1,21 @@
 """From the PSF as given to the kernel of a convolution, with a record of each change."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-import scipy
 
 from .._arrays import as_real
 from .._errors import DataError
 from .._typing import Array, Shape
+from .centring import centred
 from .core import centroid, find_companion, find_core, find_peak, profiles, unwrapping
 from .floor import remove_floor
 from .resampling import Oversampled, binned, fine_centre, shifted
 
 _CHOICES = '"center", "peak", "centroid" or an index'
 _CLEARLY_OFF = 1.5  # samples; the centre of an even axis and a peak's rounding explain less
+_NEGLIGIBLE = 1e-9  # of the peak
 _NEGLIGIBLE_SHIFT = 0.1  # samples
 
 
@@ -44,8 +45,23 @@ class PreparedPsf:
     oversampling: tuple[float, ...] | None = None
     #: If it comes from the data: how, and with what parameters, fit for JSON.
     estimate: dict[str, Any] | None = None
-    #: Changes of `weights` whose outer products sum to their covariance; None if they are exact.
-    errors: Array = None
+    #: Centred changes of it whose outer products sum to its covariance; none if it is exact.
+    errors: tuple[Array, ...] = ()
+
+    @classmethod
+    def estimated(
+        cls, psf: Array, errors: list[Array], how: dict[str, Any], start: "PreparedPsf | None"
+    ) -> "PreparedPsf":
+        """From a centred estimate, and the PSF as given if that was refined."""
+        centre, still = np.array(psf.shape) // 2, (0.0,) * psf.ndim
+        start = start or cls(
+            psf, (), psf.shape, 1.0, tuple(centre.tolist()), still, 0.0, 0.0, False, False, still
+        )
+        psf = psf * (abs(psf) > _NEGLIGIBLE * psf.max())
+        kept = _lit(psf, centre)
+        origin = tuple(int(i - part.start) for i, part in zip(centre, kept, strict=True))
+        weights = psf[kept] / psf[kept].sum()
+        return replace(start, weights=weights, origin=origin, estimate=how, errors=tuple(errors))
 
     @property
     def signed(self) -> bool:
@@ -54,12 +70,7 @@ class PreparedPsf:
 
     def centred(self) -> Array:
         """The weights with their origin at ``size // 2``; in the given shape, if that suits."""
-        origin, sizes = np.array(self.origin), np.array(self.weights.shape)
-        least = np.maximum(2 * origin, 2 * (sizes - origin) - 1)
-        given = np.ones_like(sizes) if self.oversampling else np.array(self.given_shape)
-        shape = np.where(given >= least, given, least | 1)
-        before = shape // 2 - origin
-        return np.pad(self.weights, np.transpose([before, shape - sizes - before]))
+        return centred(self.weights, self.origin, None if self.oversampling else self.given_shape)
 
     def record(self) -> dict[str, Any]:
         found = {"oversampling": self.oversampling, "estimate": self.estimate}

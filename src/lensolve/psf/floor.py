@@ -40,6 +40,12 @@ def remove_floor(psf: Array, is_normalised: bool = False) -> tuple[Array, float,
     return cleaned, pedestal, not np.array_equal(cleaned, psf)
 
 
+def without_sky(psf: Array) -> Array:
+    """A PSF that is known to stand on some background, with that taken off."""
+    psf = psf - background_drift(psf) if psf.ndim > 1 else psf
+    return psf if psf.ndim == 3 else psf - _Shells(psf).sky()
+
+
 class _Shells:
     """The values in three shells round the peak, which leave out the nearest 30%."""
 
@@ -77,17 +83,17 @@ class _Shells:
         block = [max(size // 6, 1) for size in psf.shape]
         darkest = scipy.ndimage.uniform_filter(psf, block).min() + 5 * noise / np.prod(block) ** 0.5
         if flat and darkest > level - 0.2 * abs(level):
-            return float(min(level - self._wings(error), darkest))
+            return float(min(level - self.outer.mean() + self.sky(), darkest))
         stands_on_it = psf.ndim == 3 and psf.mean() / 4 < darkest < psf.max() / 20
         return float(darkest) * stands_on_it
 
-    def _wings(self, error: float) -> float:
-        """The light in the outer shell of an image, if it falls on as the radius to the -4."""
-        fall = self.inner.mean() - self.outer.mean()
-        if self.psf.ndim != 2 or fall < 4 * error:
-            return 0.0
+    def sky(self) -> float:
+        """The outer shell's level; in an image, less any wings that fall as the radius to the -4."""
+        level, fall = self.outer.mean(), self.inner.mean() - self.outer.mean()
+        if self.psf.ndim != 2 or fall <= 4 * self.noise / self.outer.size**0.5:
+            return float(level)
         near, far = (np.mean(squares**-2.0) for squares in self._distances)
-        return float(fall * far / (near - far))
+        return float(level - fall * far / (near - far))
 
 
 def background_drift(psf: Array) -> Array:
@@ -99,15 +105,15 @@ def background_drift(psf: Array) -> Array:
     places = np.indices(rim.shape, float)
     terms = np.array([np.ones(rim.shape), *(place - place[rim].mean() for place in places)])
     fit = np.linalg.lstsq(terms[:, rim].T, planes[:, rim].T)[0]
-    fit[0] -= _haze(fit[0], focus[0]) if focus else fit[0]
+    fit[0] = plane_drift(fit[0], focus[0]) if focus else 0
     return np.tensordot(fit.T, terms, 1).reshape(psf.shape)
 
 
-def _haze(levels: Array, focus: int) -> Array:
-    """The part of the planes' rim `levels` that is defocused light, by rising on both sides."""
+def plane_drift(levels: Array, focus: int) -> Array:
+    """The planes' background `levels`, less the defocused light that raises both sides of them."""
     reach, planes = min(focus, len(levels) - 1 - focus), np.arange(len(levels))
     if reach < 2:
-        return levels - levels[focus]
+        return np.full(len(levels), levels[focus])
     away = np.arange(1, reach + 1)
     slope = np.median((levels[focus + away] - levels[focus - away]) / (2 * away))
     level = levels - slope * (planes - focus)
@@ -117,7 +123,8 @@ def _haze(levels: Array, focus: int) -> Array:
     flicker = 1.48 * np.median(abs(np.diff(levels, 2))) / 6**0.5
     shown = np.interp(abs(planes - focus), [0, *away], [0, *(rise > 3 * flicker)])
     # Spherical aberration makes the two sides differ, so each keeps its own rise.
-    return shown * np.minimum(level - level[focus], 2 * np.interp(abs(planes - focus), away, rise))
+    haze = np.minimum(level - level[focus], 2 * np.interp(abs(planes - focus), away, rise))
+    return levels - shown * haze
 
 
 def _asymmetry(psf: Array) -> float:

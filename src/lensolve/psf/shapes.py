@@ -1,40 +1,50 @@
 """PSFs that have a formula."""
 
+import copy
 from collections.abc import Callable, Sequence, Sized
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 from scipy.special import j1
 
 from .._typing import Array, Shape
+from .unknown import Family
 
-Width: TypeAlias = float | Sequence[float]
+Width: TypeAlias = float | Sequence[float | None] | None
+#: An array, or a `Family` if a parameter is None.
+Psf: TypeAlias = Any
 Size: TypeAlias = int | Sequence[int] | None
 
 _FIRST_DARK_RING = 3.8317059702075125  # the first zero of J1
 _MOST_SAMPLES = 2**28
 
 
-def gaussian(sigma: Width, shape: Size = None, *, ndim: int = 2) -> Array:
+def gaussian(sigma: Width, shape: Size = None, *, ndim: int = 2) -> Psf:
     """``exp(-r² / (2 sigma²))`` at the pixel centres, out to four deviations."""
+    if family := _family(gaussian, shape, sigma=sigma):
+        return family
     widths, shape = _layout("sigma", sigma, shape, ndim, reach=4)
     return _radial(lambda r: np.exp(-(r**2) / 2), widths, shape)
 
 
-def moffat(fwhm: Width, beta: float = 2.5, shape: Size = None, *, ndim: int = 2) -> Array:
+def moffat(fwhm: Width, beta: float | None = 2.5, shape: Size = None, *, ndim: int = 2) -> Psf:
     """``(1 + r² / alpha²)^-beta``, the profile of seeing, by its full width at half maximum."""
-    if not 0 < beta < np.inf:
+    if beta is not None and not 0 < beta < np.inf:
         raise ValueError(f"beta must be positive and finite, not {beta!r}")
+    if (family := _family(moffat, shape, fwhm=fwhm, beta=beta)) or beta is None:
+        return family
     widths, shape = _layout("fwhm", fwhm, shape, ndim, reach=4)
     steepness = 4 * (2 ** (1 / beta) - 1)
     return _radial(lambda r: (1 + steepness * r**2) ** -beta, widths, shape)
 
 
-def airy(radius: Width, shape: Size = None, *, ndim: int = 2) -> Array:
+def airy(radius: Width, shape: Size = None, *, ndim: int = 2) -> Psf:
     """``(2 J1(v) / v)²``, a circular aperture's pattern, whose first dark ring has `radius`.
 
     On one axis it is the pattern of a slit, ``sinc²``.
     """
+    if family := _family(airy, shape, radius=radius):
+        return family
     widths, shape = _layout("radius", radius, shape, ndim, reach=6)
     if len(shape) > 2:
         raise ValueError("an Airy pattern has one or two axes; for a volume, use gaussian")
@@ -46,29 +56,33 @@ def airy(radius: Width, shape: Size = None, *, ndim: int = 2) -> Array:
     return _radial(aperture if len(shape) == 2 else lambda r: np.sinc(r) ** 2, widths, shape)
 
 
-def disk(radius: Width, shape: Size = None, *, ndim: int = 2) -> Array:
+def disk(radius: Width, shape: Size = None, *, ndim: int = 2) -> Psf:
     """Defocus: each pixel weighs the share of it that lies within `radius` of the centre."""
+    if family := _family(disk, shape, radius=radius):
+        return family
     widths, shape = _layout("radius", radius, shape, ndim, reach=1, slack=0.5)
     fine = 32 if len(shape) < 3 else 8
     # Exact along the last axis, and sampled finely along the others.
-    total = np.zeros(shape)
-    *across, along = np.meshgrid(*map(offsets, shape), indexing="ij", sparse=True)
-    for part in np.ndindex(*[fine] * len(across)):
-        steps = (np.array(part) + 0.5) / fine - 0.5
-        steps = steps * np.minimum(2 * widths[:-1], 1)
-        square = sum(((x + s) / w) ** 2 for x, s, w in zip(across, steps, widths, strict=False))
-        chord = widths[-1] * np.sqrt(np.maximum(1 - square, 0))
-        total += np.maximum(np.minimum(along + 0.5, chord) - np.maximum(along - 0.5, -chord), 0)
+    steps = (np.arange(fine) + 0.5) / fine - 0.5
+    squares = np.zeros(())
+    for size, width in zip(shape[:-1], widths, strict=False):
+        places = offsets(size)[:, None] + steps * min(2 * width, 1)
+        squares = np.add.outer(squares, (places / width) ** 2)
+    chord, along = widths[-1] * np.sqrt(np.maximum(1 - squares[..., None], 0)), offsets(shape[-1])
+    inside = (np.minimum(along + 0.5, chord) - np.maximum(along - 0.5, -chord)).clip(0)
+    total = inside.sum(axis=tuple(range(1, squares.ndim, 2)))
     return total / total.sum()
 
 
-def motion(length: float, angle: float = 0.0, shape: Size = None) -> Array:
+def motion(length: float | None, angle: float | None = 0.0, shape: Size = None) -> Psf:
     """A straight, even streak of `length` pixels on two axes.
 
     `angle` is in degrees, from the direction of rising column towards that of rising row.
     """
-    if np.ndim(length) or not np.isfinite(angle):
+    if np.ndim(length) or not np.isfinite(angle or 0):
         raise ValueError("motion takes one length and one finite angle")
+    if length is None or angle is None:
+        return _family(motion, shape, length=length, angle=angle)
     _layout("length", length, shape, 2, reach=0.5)
     direction = np.array([np.sin(np.radians(angle)), np.cos(np.radians(angle))])
     _, shape = _layout("length", np.abs(direction) * length + 1e-9, shape, 2, 0.5, slack=0.501)
@@ -77,6 +91,18 @@ def motion(length: float, angle: float = 0.0, shape: Size = None) -> Array:
     edges = [np.arange(size + 1) - size // 2 - 0.5 for size in shape]
     dwell, _ = np.histogramdd(path, edges)
     return dwell / dwell.sum()
+
+
+def _family(make: Callable[..., Psf], shape: Size, **arguments: Any) -> Family | None:
+    """The shape as one to estimate, if any of its `arguments` is None."""
+    values = {name: np.array(value, object) for name, value in arguments.items()}
+    if all(one is not None for value in values.values() for one in value.flat):
+        return None
+    trial: dict[str, Any] = {
+        k: np.where(np.equal(v, None), 1.0, v).tolist() for k, v in values.items()
+    }
+    make(**trial, shape=shape)  # to check the rest
+    return Family(make, make.__name__, copy.deepcopy(arguments), shape)
 
 
 def _layout(

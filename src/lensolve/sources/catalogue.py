@@ -1,7 +1,7 @@
 """The sources that were found: their table, their picture and their errors."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from math import prod
 from typing import Any
@@ -11,6 +11,7 @@ import scipy.sparse
 
 from .._typing import Array
 from ..operators.boundaries import source_of
+from ..psf.centring import centred, centred_in
 from .mismatch import LARGEST_ERROR
 from .response import FLUX, POSITION, SIZE, PointResponse
 
@@ -61,6 +62,18 @@ class Catalogue:
     def is_misshapen(self) -> bool:
         """Whether some point is further from the PSF's shape than is allowed for."""
         return self.notes["psf_error"] >= LARGEST_ERROR
+
+    def under(self, psf_errors: tuple[Array, ...]) -> "Catalogue":
+        """The same, with the error that these centred changes of the PSF make in every flux."""
+        if not psf_errors:
+            return self
+        psf = centred(self.response.psf, self.response.origin)
+        sways = [
+            np.sum(centred_in(error, psf.shape) * psf) / np.sum(psf**2) for error in psf_errors
+        ]
+        fluxes = self.sources * np.eye(1, self.sources.shape[1])
+        shared = scipy.sparse.csr_array(fluxes.reshape(-1, 1) * np.linalg.norm(sways))
+        return replace(self, root=scipy.sparse.hstack([self.root, shared], "csr"))
 
     def record(self) -> dict[str, Any]:
         resolved = ~self.points & (self.sources[:, FLUX] > 0)

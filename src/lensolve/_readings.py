@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from .._arrays import as_real
-from .._errors import DataError
-from .._typing import Array
+from ._arrays import as_real
+from ._errors import DataError
+from ._typing import Array
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,0 +1,197 @@
+"""Which evidence determines a PSF: stars, the rise of a decay, the spectrum's zeros, or edges."""
+
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import scipy
+
+from ..._errors import DataError
+from ..._typing import Array
+from ..centring import difference
+from ..checks import PreparedPsf, prepare_psf
+from ..shapes import disk, gaussian, motion
+from ..stars import distil
+from ..stars.distilling import NO_SOURCE, check_beads
+from ..unknown import Family, Near, Stars, UnknownPsf
+from .decay import fit_to_decay
+from .edges import fit_edges
+from .parametric import Estimate, Parametric, Shaped, Stretched
+from .points import fit_to_stars, of_stars, refined_by_stars
+from .power import PowerFit, PowerSpectrum
+from .sample import Patch, Sample
+from .shake import find_trail, refined
+
+#: The largest patch that is searched for edges, by the number of axes; and for a trail.
+_PATCH = {1: (8192,), 2: (288, 288), 3: (32, 80, 80)}
+_TRAIL_PATCH, _TRAIL_SIDES = {1: (8192,), 2: (512, 512)}, (15, 65)
+_SMALLEST_FRAME = 12
+#: Stars set the PSF if so many agree, and if they are this share of the data's detail.
+_FEWEST_STARS, _STARLIT = 3, 0.35
+_APART, _DECISIVE = 0.2, 25.0  # in the logarithm of the width, and in chi-square
+#: Of the logarithm of a width from edges: its least error, the factor on its formal one, the error
+#: of a single edge, and the error from which it counts as undetermined.
+_LEAST_ERROR, _FORMAL, _ONE_EDGE, _UNDETERMINED = 0.06, 3.0, 0.4, 0.25
+_NATURAL_BIAS, _NATURAL_ERROR = 0.04, 0.05  # the same of a width from the power spectrum
+#: The deviation of a sharp picture's own Gaussian blur: nearly always, and at most.
+_CRISP, _SHARP = 0.76, 0.9
+#: On the misfit of each kind of blur, against a Gaussian's. A trail can fit any spectrum a little.
+_HANDICAPS = {"disk": 1.02, "motion": 1.02, "blind": 1.12}
+_TRAIL_ERROR, _TRAIL_DRAWS = 0.12, 3  # relative, in the norm
+
+
+def estimate_psf(wanted: UnknownPsf, sample: Sample, origin: Any) -> PreparedPsf:
+    """`origin` is that of a PSF to start from."""
+    evidence, given = _Evidence(sample), None
+    if isinstance(wanted, Near):
+        given = prepare_psf(wanted.start, origin)
+        found = evidence.near(given)
+    elif isinstance(wanted, Family):
+        found = evidence.family(Shaped(wanted, evidence.shape))
+    elif isinstance(wanted, Stars):
+        found = evidence.stars_alone(np.broadcast_to(wanted.diameter, len(evidence.shape)))
+    else:
+        found = evidence.blind()
+    return PreparedPsf.estimated(found.psf, found.errors, found.record(), given)
+
+
+class _Evidence:
+    def __init__(self, sample: Sample) -> None:
+        self.sample, self.shape = sample, sample.data.values.shape
+        self.is_tiny = min(self.shape[-2:]) < _SMALLEST_FRAME or self.shape[0] < 6
+
+    def family(self, model: Parametric) -> Estimate:
+        if self.is_tiny:
+            return _cautious(model, model.centre, np.diag(model.deviations**2).clip(0, 0.5))
+        if stars := distil(self.sample.data, fewest=_FEWEST_STARS, least_share=_STARLIT):
+            return fit_to_stars(model, stars)
+        return self._by_decay(model, []) or self._by_zeros(model) or self._by_edges(model)
+
+    def near(self, given: PreparedPsf) -> Estimate:
+        psf = given.centred()
+        if psf.ndim != len(self.shape):
+            raise ValueError(f"the PSF has {psf.ndim} axes, but a frame has {len(self.shape)}")
+        model = Stretched(psf, evenly=True)
+        if self.is_tiny:
+            return _cautious(model, model.centre, np.diag(model.deviations**2))
+        if stars := distil(self.sample.data, fewest=2, least_share=_STARLIT):
+            found = refined_by_stars(psf, stars)
+            # Objects that are far wider than the given PSF are not points.
+            if max(value for value, _ in found.parameters.values()) < np.exp(
+                3 * model.deviations[0]
+            ):
+                return found
+        # A response that was recorded on the data's own axis tells when the decay starts.
+        onsets = [round(given.given_origin[0])] * (given.given_shape == self.shape) + [0]
+        if found := self._by_decay(model, onsets):
+            return found
+        if model.is_trail:
+            trail = refined(self.patch, self.power.noise, np.pad(psf.clip(0), 2))
+            best = min(psf, trail, key=self.power.cost)
+            return _of_trail(best, "near", "edges")
+        return self._by_zeros(model) or self._by_edges(model)
+
+    def stars_alone(self, diameter: Array) -> Estimate:
+        if self.is_tiny or not (stars := distil(self.sample.data)):
+            raise DataError(NO_SOURCE)
+        check_beads(stars, diameter)
+        return of_stars(stars, diameter)
+
+    def blind(self) -> Estimate:
+        ndim, smooth = len(self.shape), Shaped(gaussian(None), self.shape)
+        if self.is_tiny:
+            return self.family(smooth)
+        if stars := distil(self.sample.data, fewest=_FEWEST_STARS, least_share=_STARLIT):
+            return of_stars(stars)
+        shapes = [disk(None), motion(None, None)][:ndim]
+        found = [one for shape in shapes if (one := self._by_zeros(Shaped(shape, self.shape)))]
+        patch = self.sample.patch(_TRAIL_PATCH[ndim])
+        side = min(int(np.clip(min(patch.shape) / 7, *_TRAIL_SIDES)), min(patch.shape) // 3) | 1
+        if side >= _TRAIL_SIDES[0] // 2:
+            noise = PowerSpectrum(patch).noise
+            found.append(_of_trail(find_trail(patch, noise, side), "blind", "edges"))
+        blur = self._by_decay(smooth, []) or self._by_edges(smooth)
+        sigma = blur.parameters["sigma"][0] if blur.basis else np.inf
+        # Repeating patterns in a sharp picture can pass for a blur, so there it takes more.
+        bar = self.power.fit(smooth, natural=True).cost * min(sigma / _CRISP, 1) ** 2
+        costs = [self.power.cost(one.psf, natural=True) * _HANDICAPS[one.kind] for one in found]
+        if min(costs, default=np.inf) < bar:
+            return found[int(np.argmin(costs))]
+        if sigma < _SHARP:
+            return Estimate(np.ones((1,) * ndim), [], "none", "edges, which are sharp", {})
+        return blur
+
+    @cached_property
+    def patch(self) -> Patch:
+        return self.sample.patch(_PATCH[len(self.shape)])
+
+    @cached_property
+    def power(self) -> PowerSpectrum:
+        return PowerSpectrum(self.patch)
+
+    def _by_decay(self, model: Parametric, onsets: list[int]) -> Estimate | None:
+        return fit_to_decay(model, self.sample, onsets) if len(self.shape) == 1 else None
+
+    def _by_zeros(self, model: Parametric) -> Estimate | None:
+        """They count if a PSF that is a little wider, or narrower, fits the spectrum far worse."""
+        if not model.has_zeros:
+            return None
+        fit = self.power.fit(model, natural=False)
+        others = [model.psf(fit.parameters + step * model.is_width) for step in (-_APART, _APART)]
+        rivals = [self.power.cost(psf) for psf in (*others, np.ones((1,) * len(self.shape)))]
+        if min(rivals) < fit.cost * (1 + _DECISIVE / self.power.bins):
+            return None
+        # A streak keeps to the same pixels over a range of angles, but no wider than this.
+        limits = np.where(model.is_width, np.inf, 0.5 / max(others[0].shape))
+        variances = np.minimum(_FORMAL**2 * fit.covariance.diagonal(), limits**2)
+        return Estimate.of(model, fit.parameters, np.diag(variances), "the zeros of the spectrum")
+
+    def _by_edges(self, model: Parametric) -> Estimate:
+        """The less that they agree, among themselves or with the spectrum, the narrower the PSF."""
+        natural: PowerFit = self.power.fit(model, natural=True)
+        values, covariance, count = fit_edges(
+            self.patch, self.power.noise, model, natural.parameters
+        )
+        gaps = (natural.parameters - _NATURAL_BIAS - values) * model.is_width
+        formal = _FORMAL**2 * covariance.diagonal()
+        doubts = (_LEAST_ERROR**2 + _ONE_EDGE**2 / count + gaps**2 / 8) * model.is_width
+        covariance = _FORMAL**2 * covariance + np.diag(doubts)
+        errors = covariance.diagonal() ** 0.5 * model.is_width
+        if errors.max() > _UNDETERMINED:
+            return _cautious(model, values, covariance)
+        # The spectrum has its say in an image, the more so the fewer edges its texture has.
+        share = formal / (formal + _NATURAL_ERROR**2) * (len(self.shape) == 2)
+        values = values + share * gaps.clip(None, 0.35) - (errors - 2 * _LEAST_ERROR).clip(0)
+        # Edges have weighed the prior against their formal errors only.
+        kept = model.deviations**2 / (model.deviations**2 + errors**2)
+        values = model.clipped(model.centre + kept * (values - model.centre))
+        return Estimate.of(model, values, covariance * np.outer(kept, kept) ** 0.5, "edges")
+
+
+def _cautious(model: Parametric, values: Array, covariance: Array) -> Estimate:
+    """A given PSF stays as it is, and a shape is as narrow as can be. `values` may yet be true."""
+    if model.kind == "near":
+        return Estimate.of(model, model.centre, np.diag(model.deviations**2), None)
+    narrow = np.where(model.is_width, model.bounds[0], values)
+    found = Estimate.of(model, narrow, covariance, None)
+    limits = {name: float(np.exp(value)) for name, value in zip(model.names, values, strict=True)}
+    widths = {
+        k: (found.parameters[k][0], limits[k])
+        for k in np.array(model.names)[model.is_width].tolist()
+    }
+    error = difference(model.psf(model.clipped(values)), found.psf)
+    return replace(found, errors=[error], parameters=found.parameters | widths)
+
+
+def _of_trail(psf: Array, kind: str, basis: str) -> Estimate:
+    """With errors along the trail, which are drawn, since their covariance is not known."""
+    envelope = scipy.ndimage.gaussian_filter(psf, 0.7).clip(0) ** 0.5
+    errors = []
+    for noise in np.random.default_rng(0).normal(size=(_TRAIL_DRAWS, *psf.shape)):
+        error = scipy.ndimage.gaussian_filter(noise, 0.7) * envelope
+        error -= psf * error.sum()
+        errors.append(
+            error * _TRAIL_ERROR * np.linalg.norm(psf) / (np.linalg.norm(error) * _TRAIL_DRAWS**0.5)
+        )
+    return Estimate(psf, errors, kind, basis, {})

@@ -1,0 +1,85 @@
+"""Fitting a model of the PSF to the one that stars show."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from ..._typing import Array
+from ..centring import centred_in
+from ..shapes import offsets
+from ..stars import Distilled
+from ..stars.ensemble import core_centre
+from .parametric import Estimate, Parametric, Stretched, fitted, resampled
+
+_TOLERANCE = 0.003  # relative, below which a model's misfit counts as noise
+_DEPARTURES = np.geomspace(0.003, 1, 12)  # relative, of the stars from a given PSF, that are tried
+_HIDDEN_WINGS = 0.01  # the share of the light that may be lost in the stars' background
+
+
+def fit_to_stars(model: Parametric, stars: Distilled) -> Estimate:
+    return Estimate.of(model, *_fit(model, stars), _basis(stars))
+
+
+def of_stars(stars: Distilled, diameter: Array = 0.0) -> Estimate:
+    """Their own PSF, with the error of its width."""
+    psf = stars.cleaned(diameter)
+    model = Stretched(stars.cleaned(), evenly=True)
+    errors = Estimate.of(model, model.centre, _fit(model, stars)[1], None).errors
+    return _with_wings(Estimate(psf, errors, "stars", _basis(stars), {}))
+
+
+def refined_by_stars(given: Array, stars: Distilled) -> Estimate:
+    """The given PSF, stretched to fit them, and then drawn to theirs wherever that is precise."""
+    seen = stars.psf
+    for axis, shift in enumerate(core_centre(given) - core_centre(centred_in(seen, given.shape))):
+        seen = resampled(seen, offsets(seen.shape[axis]) - shift, axis)
+    stars = replace(stars, psf=seen)
+    found = fit_to_stars(Stretched(given, evenly=False), stars)
+    shape = tuple(np.maximum(found.psf.shape, seen.shape))
+    model = centred_in(found.psf, seen.shape)
+    scale = np.sum(stars.precision * model**2) / np.sum(stars.precision * model * seen)
+    gap, noise = scale * seen - model, scale**2 / stars.precision.clip(1e-300)
+    # Wings are known least, and even where the given PSF is dark the true one may not be.
+    envelope = (abs(model) + 1e-3 * model.max()) ** 1.4 * model.max() ** 0.6
+    costs = [np.sum(gap**2 / (v := noise + d**2 * envelope) + np.log(v)) for d in _DEPARTURES]
+    doubt = _DEPARTURES[np.argmin(costs)] ** 2 * envelope
+    psf = centred_in(found.psf, shape) + centred_in(gap * doubt / (doubt + noise), shape)
+    psf = psf.clip(0) if given.min() >= 0 else psf
+    return _with_wings(replace(found, psf=psf / psf.sum()))
+
+
+def _fit(model: Parametric, stars: Distilled) -> tuple[Array, Array]:
+    """The parameters and their covariance. The stars' PSF may have any scale and any pedestal."""
+    seen = stars.psf.ravel()
+    root = (1 / stars.precision.ravel().clip(1e-300) + (_TOLERANCE * seen) ** 2) ** -0.5
+
+    def residuals(parameters: Array) -> Array:
+        psf = model.psf(model.clipped(parameters), stars.psf.shape)
+        columns = np.array([psf.ravel(), np.ones(psf.size)]) * root
+        amounts = np.linalg.solve(columns @ columns.T, columns @ (seen * root))
+        return np.append(
+            amounts @ columns - seen * root, (parameters - model.centre) / model.deviations
+        )
+
+    def jacobian(parameters: Array) -> Array:
+        pairs = model.nudged(parameters)
+        return np.transpose(
+            [(residuals(above) - residuals(below)) / gap for above, below, gap in pairs]
+        )
+
+    start = model.of_width(stars.width)
+    if "angle" in model.names:
+        turns = [np.append(start[:-1], angle) for angle in np.arange(8) * np.pi / 8]
+        start = min(turns, key=lambda guess: np.sum(residuals(guess) ** 2))
+    parameters, covariance, cost = fitted(residuals, start, jacobian, steps=15)
+    # A shape that does not quite fit errs alike over its whole core.
+    excess = max(cost - seen.size, 0) / np.count_nonzero(seen > seen.max() / 2)
+    return model.clipped(parameters), covariance * (1 + excess)
+
+
+def _with_wings(found: Estimate) -> Estimate:
+    return found.with_errors(_HIDDEN_WINGS * (1 / found.psf.size - found.psf))
+
+
+def _basis(stars: Distilled) -> str:
+    return f"{stars.count} point source{'s' * (stars.count != 1)}"

@@ -1,0 +1,171 @@
+"""What the data's power spectrum says of a PSF.
+
+It is ``|H|² scene + noise``, with a smooth spectrum for the scene and white noise. That pins down
+any zeros of H. It gives the width of a smooth PSF only if the scene's slope is taken as known.
+"""
+
+from functools import reduce
+from typing import NamedTuple
+
+import numpy as np
+import scipy
+from numpy.lib.stride_tricks import sliding_window_view
+
+from ..._typing import Array
+from .parametric import Parametric
+from .sample import Patch
+from .torus import Torus
+
+_SIDES = {1: (128, 512), 2: (64, 256), 3: (16, 32)}  # the least and most of Welch's segments
+_MOST_BINS = 3000  # neighbouring ones are correlated, so little is lost by leaving some out
+_NATURAL_SLOPE = -0.4  # of the power in a photograph's gradient, against the frequency
+_STREAKS = 5  # that are tried
+_REFINED = 2  # of the best guesses
+_STEPS, _LONGEST_STEP, _SETTLED = 7, 0.3, 0.002  # of Gauss and Newton, for the parameters
+_SCENE_STEPS, _DAMPING = 3, 0.3  # and for the scene's coefficients
+
+
+class PowerFit(NamedTuple):
+    parameters: Array
+    covariance: Array
+    #: The sum of the squared residuals in the logarithm.
+    cost: float
+
+
+class PowerSpectrum:
+    """That of a patch's gradient, by Welch's method, and the variance of its `noise`."""
+
+    def __init__(self, patch: Patch) -> None:
+        values = patch.values
+        sides = [min(n - 1, int(np.clip(n // 2, *_SIDES[values.ndim]))) for n in values.shape]
+        self._torus = torus = Torus(tuple(scipy.fft.prev_fast_len(n, True) for n in sides))
+        window = reduce(np.multiply.outer, [np.hanning(n + 2)[1:-1] for n in torus.shape])
+        window = np.float32(window / np.linalg.norm(window))
+        counts = [
+            max(round(2 * n / side) - 1, 1)
+            for n, side in zip(values.shape, torus.shape, strict=True)
+        ]
+        corners = np.ix_(*(
+            np.linspace(0, n - 1 - side, count).astype(int)
+            for n, side, count in zip(values.shape, torus.shape, counts, strict=True)
+        ))  # fmt: skip
+        power: Array = 1e-12
+        for axis in range(values.ndim):
+            segments = sliding_window_view(np.diff(values, axis=axis), torus.shape)[corners]
+            spectra = scipy.fft.rfftn(
+                segments.reshape(-1, *torus.shape) * window, axes=range(1, 1 + values.ndim)
+            )
+            power = power + np.mean(spectra.real**2 + spectra.imag**2, axis=0)
+        self._power, self._taper = power, torus.inverse(abs(torus.forward(window)) ** 2)
+        floor = scipy.ndimage.uniform_filter(
+            power / torus.roughness, {1: 25, 2: 7, 3: 3}[values.ndim]
+        )
+        self.noise = max(float(np.quantile(floor, 0.15)), 1e-7)
+
+        index = np.flatnonzero(torus.roughness > (4 * np.pi / max(torus.shape)) ** 2)
+        self._bins = index[:: -(-index.size // _MOST_BINS) | 1]
+        self._logs, self._roughness = np.log(self._at(power)), self._at(torus.roughness)
+        level, turns = self._at(torus.logarithm), [*map(self._at, torus.harmonics(2))]
+        self._natural = np.array([np.ones_like(level), *turns[:2]]), _NATURAL_SLOPE * level
+        terms = [level, level**2, self._roughness, *turns, *(level * turn for turn in turns[:2])]
+        self._free = np.array([np.ones_like(level), *terms]), 0 * level
+
+    @property
+    def bins(self) -> int:
+        return len(self._bins)
+
+    def cost(self, psf: Array, natural: bool = False) -> float:
+        """The least that this PSF leaves, for any smooth spectrum or for the `natural` one."""
+        return self._scene_fit(self._passed(psf), *(self._natural if natural else self._free))[1]
+
+    def fit(self, model: Parametric, natural: bool) -> PowerFit:
+        guesses = list(model.guesses(self._streaks(), 1.14 if model.has_zeros else 1.6))
+        costs = [self.cost(model.psf(guess), natural) for guess in guesses]
+        best = np.argsort(costs)[: _REFINED if model.has_zeros else 1]
+        scene = self._natural if natural else self._free
+        fits = (self._refined(model, guesses[index], *scene) for index in best)
+        return min(fits, key=lambda fit: fit.cost)
+
+    def _at(self, values: Array) -> Array:
+        return values.ravel()[self._bins].astype(float)
+
+    def _passed(self, psf: Array) -> Array:
+        """``|H|²``, as the window smears it."""
+        torus = self._torus
+        lags = torus.inverse(abs(torus.transfer(psf)) ** 2) * self._taper
+        return self._at(torus.forward(lags).real).clip(1e-7)
+
+    def _streaks(self) -> Array:
+        """The deepest dips of the cepstrum, where the ends of a straight streak would put one."""
+        if len(self._torus.shape) != 2:
+            return np.empty((0, 2))
+        logs = np.log(
+            self._power + self.noise * (self._torus.roughness.max() - self._torus.roughness)
+        )
+        shape = tuple(n - 1 | 1 for n in self._torus.shape)
+        cepstrum = self._torus.lags(logs, shape)[shape[0] // 2 - 1 :]
+        lags = np.argwhere(cepstrum == scipy.ndimage.minimum_filter(cepstrum, 3))
+        depths, lags = cepstrum[*lags.T], lags - (1, shape[1] // 2)
+        kept = (np.hypot(*lags.T) > 2.5) & (lags @ (shape[1], 1) > 0)
+        return lags[kept][np.argsort((depths * np.hypot(*lags.T) ** 0.5)[kept])[:_STREAKS]]
+
+    def _scene_fit(self, passed: Array, terms: Array, slope: Array) -> tuple[Array, float]:
+        """The scene's coefficients, then the noise's logarithm, and their cost."""
+        passed = passed * np.exp(slope)
+        excess = np.exp(self._logs) - self.noise * self._roughness
+        # Most of the excess is at low frequencies, which any PSF passes.
+        level = np.log(max(excess.sum(), self.noise) / passed.sum())
+        x = np.append(level * np.eye(len(terms))[0], np.log(self.noise))
+        damping = _DAMPING * np.eye(len(x))
+        for _ in range(_SCENE_STEPS):
+            residuals, rows = self._misfit(x, passed, terms)
+            x -= np.linalg.solve(rows @ rows.T + damping, rows @ residuals)
+        residuals, rows = self._misfit(x, passed, terms)
+        pull = rows @ residuals  # what one more step would gain
+        return x, float(
+            residuals @ residuals - pull @ np.linalg.solve(rows @ rows.T + damping, pull)
+        )
+
+    def _misfit(self, x: Array, passed: Array, terms: Array) -> tuple[Array, Array]:
+        """The residuals, and their slopes by each of `x`."""
+        signal = np.exp((x[:-1] @ terms).clip(-50, 50)) * passed
+        total = signal + np.exp(x[-1].clip(-50, 50)) * self._roughness
+        share = signal / total
+        return np.log(total) - self._logs, np.vstack([terms * share, 1 - share])
+
+    def _refined(self, model: Parametric, start: Array, terms: Array, slope: Array) -> PowerFit:
+        """The scene's coefficients follow each step of the parameters to first order."""
+
+        def passed(parameters: Array) -> Array:
+            return self._passed(model.psf(model.clipped(parameters)))
+
+        # Near an axis a streak's angle may change nothing, and must not take up the whole step.
+        parameters, length, damping = (
+            start,
+            _LONGEST_STEP,
+            model.deviations**-2.0 + _LONGEST_STEP**-2 + 1e3 * ~model.is_width,
+        )
+        x, cost = self._scene_fit(blur := passed(start), terms, slope)
+        for _ in range(_STEPS):
+            residuals, rows = self._misfit(x, blur * np.exp(slope), terms)
+            # The first term is a constant, so its slope is the signal's share.
+            own = [
+                rows[0] * np.log(passed(a) / passed(b)) / gap
+                for a, b, gap in model.nudged(parameters)
+            ]
+            rows = np.vstack([*own, rows])
+            matrix = rows @ rows.T + np.diag(np.append(damping, _DAMPING + 0 * x))
+            pull = rows @ residuals + np.append(
+                (parameters - model.centre) / model.deviations**2, 0 * x
+            )
+            covariance = np.linalg.inv(matrix)[: len(start)]
+            step = covariance @ pull
+            if abs(step).max() < _SETTLED:
+                break
+            trial = model.clipped(parameters - step / max(1, abs(step).max() / length))
+            fit = self._scene_fit(tried := passed(trial), terms, slope)
+            if fit[1] < cost:
+                parameters, blur, (x, cost) = trial, tried, fit
+            else:
+                length = min(length, abs(step).max()) / 3
+        return PowerFit(parameters, covariance[:, : len(start)] * cost / self.bins, cost)

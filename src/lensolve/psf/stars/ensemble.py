@@ -1,0 +1,197 @@
+"""Stars and the PSF that they share, fitted in turn by robust least squares."""
+
+from functools import reduce
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from ..._typing import Array
+from ...solvers import cg
+from ..core import centroid
+from ..floor import without_sky
+from .finding import Peaks
+from .sampling import Sampling, table_shape
+
+#: The relative error that each pass allows a star's light. The last also covers a PSF that varies.
+_TOLERANCES = 0.3, 0.1, 0.03, 0.01, 0.01
+_STEPS = 5  # of conjugate gradients, in a pass
+_SUPPLE = 2.6  # the full width at which the finest detail of a table is halved
+_OUTLIER = 4.0  # deviations at which a sample has half its weight
+_MISFIT = 4.0  # a core's mean squared residual, over the usual one, from which it is no star
+_SIZE_ERROR = 0.02, 3.0  # the same for its width: relative, plus so many deviations
+_FINE = {1: 3.6, 2: 3.6, 3: 2.5}  # the full width under which the table is finer than the data
+_BLEND = 1.5  # full widths
+
+
+def core_centre(psf: Array) -> Array:
+    """The centroid of its square above a tenth of the peak, which noise in the wings cannot move."""
+    return centroid((psf - psf.max() / 10).clip(0).astype(float) ** 2)
+
+
+class Ensemble:
+    """Stamps of this `reach` round the `peaks`, most of which have about this full `width`.
+
+    Attributes
+    ----------
+    table
+        The PSF, with `fineness` entries to a sample, up to a scale and a sloping background.
+    single, used
+        True for each star that is whole and unblended; and for those shaped like the others too.
+    fluxes, scatter
+        Each star's multiple of the table, and the deviation of all else in its stamp.
+    """
+
+    def __init__(
+        self, values: Array, measured: Array, peaks: Peaks, width: Array, reach: Array
+    ) -> None:
+        places = peaks.places
+        self.places, self.reach, self._shape = places, reach, values.shape
+        self.fineness = np.where(width < _FINE[values.ndim], 2, 1)
+        # The wider a PSF, the less it has of detail that is finer than the data's.
+        self._stiffness = (width / _SUPPLE) ** 8 / 16**2 * (self.fineness > 1)
+        self._data, self._measured = self._stamps(values), self._stamps(measured)
+        grid = np.ix_(*(np.arange(-r, r + 1, dtype=np.float32) for r in reach))
+        self._core = sum((x / w) ** 2 for x, w in zip(grid, width, strict=True)) <= 1
+        flat = np.ones(self._core.shape, np.float32)
+        self._ground = [flat, *(flat * x / x.max() for x in grid)]
+        self._grid, self._axes = grid, tuple(range(1, 1 + values.ndim))
+
+        sizes = table_shape(reach, self.fineness)
+        lines = (np.linspace(-r, r, n) / w for r, n, w in zip(reach, sizes, width, strict=True))
+        squares = reduce(np.add.outer, [line**2 for line in lines])
+        self.table = ((1 + 0.76 * squares) ** -4).astype(np.float32)
+        self._offsets = np.zeros(places.shape)
+        self._sampling = Sampling(self._offsets, reach, self.fineness)
+
+        level = self._medians(self._data)
+        self.fluxes = peaks.heights.clip(1e-6)
+        self._background = self._each(level) * flat
+        self.scatter = 1.48 * self._medians(abs(self._data - self._background))
+        gaps = abs((places[:, None] - places) / width).max(axis=2) + _BLEND * np.eye(len(places))
+        self.single = (gaps >= _BLEND).all(axis=1)
+        self.single &= self._measured[:, self._core].all(axis=1)
+        self.used = self.single & peaks.are_like(width)
+        self._photon = 0.0
+        self._misfits = np.ones(len(places))
+
+    def fit(self) -> None:
+        for done, tolerance in enumerate(_TOLERANCES):
+            if not self.used.any():
+                return
+            self._fit_stars(tolerance, judge=done > 1)
+            if self.used.any():
+                self._fit_table(tolerance)
+
+    def sampled(self) -> tuple[Array, Array]:
+        """The PSF on the data's step, centred on its core, and the precision of each sample."""
+        centre = core_centre(self.table) / self.fineness - self.reach
+        psf = Sampling(-centre[None], self.reach, self.fineness).apply(self.table)[0]
+        return psf.astype(float), self._precision
+
+    def _residuals(self) -> tuple[Array, Array]:
+        """Each star's own light, and what the model of all of them leaves of its stamp."""
+        own = self._each(self.fluxes) * self._sampling.apply(self.table)
+        light = np.zeros(np.add(self._shape, 2 * self.reach), np.float32)
+        for place, stamp in zip(self.places.tolist(), own, strict=True):
+            light[*(slice(p, p + n) for p, n in zip(place, stamp.shape, strict=True))] += stamp
+        self._lit = sliding_window_view(light, own.shape[1:])[*self.places.T]
+        return own, (self._data - self._lit - self._background) * self._measured
+
+    def _variances(self, tolerance: float) -> Array:
+        lit, floor = abs(self._lit), self.scatter**2 + (1e-4 * self.fluxes) ** 2
+        return self._each(floor) + lit * (self._photon + tolerance**2 * lit)
+
+    def _weights(self, residuals: Array, tolerance: float) -> Array:
+        variances = self._variances(tolerance)
+        excess = np.minimum(residuals**2 / (_OUTLIER**2 * variances), 1e6)
+        return self._measured / (variances * (1 + excess**2))
+
+    def _fit_stars(self, tolerance: float, judge: bool) -> None:
+        """A step for each one's flux, place and background, with its width as a test of it."""
+        own, residuals = self._residuals()
+        slopes = [self._each(self.fluxes) * slope for slope in self._sampling.slopes(self.table)]
+        growth = sum(x * slope for x, slope in zip(self._grid, slopes, strict=True))
+        columns = np.broadcast_arrays(own, *slopes, *self._ground, growth, residuals)
+        design = np.stack(columns, 1).reshape(len(own), len(columns), -1)
+        # A star of another shape must show as one, so the core takes no part in the down-weighting.
+        weights = self._weights(residuals * ~self._core, tolerance).reshape(len(own), 1, -1)
+        gram = ((design * weights) @ design.mT).astype(float)
+        ndim, count = len(slopes), len(columns) - 1
+        gram += np.diag([1e-2] + [1.0] * ndim + [1e-12] * (ndim + 1) + [1.0, 0])
+        steps = np.linalg.solve(gram[:, :-2, :-2], gram[:, :-2, -1:])[..., 0]
+        self.fluxes = self.fluxes * (1 + steps[:, 0].clip(-0.7, 3))
+        self._offsets = (self._offsets + steps[:, 1 : 1 + ndim].clip(-1, 1)).clip(-2.5, 2.5)
+        self._sampling = Sampling(self._offsets, self.reach, self.fineness)
+        steps = steps.astype(np.float32)
+        self._background += np.tensordot(steps[:, 1 + ndim :], self._ground, 1)
+        residuals -= (steps[:, None] @ design[:, :-2]).reshape(own.shape)
+        self.scatter = 1.48 * self._medians(abs(residuals))
+        if judge:
+            covariance = np.linalg.inv(gram[:, :count, :count])[:, -1]
+            sizes = np.sum(covariance * gram[:, :count, -1], axis=1)
+            self._judge(residuals, sizes, covariance[:, -1] ** 0.5, tolerance)
+
+    def _judge(self, residuals: Array, sizes: Array, errors: Array, tolerance: float) -> None:
+        """Set the shot noise by the typical core, and leave out the stars that are unlike it."""
+        squares, lit = residuals[:, self._core] ** 2, abs(self._lit[:, self._core]) + 1e-20
+        excess = (squares - self.scatter[:, None] ** 2 - (tolerance * lit) ** 2) / lit
+        self._photon = max(float(np.median(excess[self.used].mean(axis=1))), 0.0)
+        misfits = np.mean(squares / self._variances(tolerance)[:, self._core], axis=1)
+        self._misfits = np.maximum(misfits, 1)
+        trust = self.used / np.hypot(errors, _SIZE_ERROR[0]) ** 2
+        usual = np.quantile(sizes, 0.5, weights=trust, method="inverted_cdf")
+        self.used = self.single & (misfits < _MISFIT * max(np.median(misfits[self.used]), 1))
+        self.used &= abs(sizes - usual) < _SIZE_ERROR[0] + _SIZE_ERROR[1] * errors
+
+    def _fit_table(self, tolerance: float) -> None:
+        _, residuals = self._residuals()
+        fluxes, sampling = self._each(self.fluxes), self._sampling
+        weights = (
+            self._weights(residuals, tolerance) * self._each(self.used / self._misfits) * fluxes
+        )
+        pull, weights = sampling.adjoint(weights * residuals), weights * fluxes
+        self._precision = weights.sum(axis=0, dtype=float)
+        # The weight that an entry would have, if the stars lay evenly between the samples.
+        even = Sampling(np.array([[-0.25], [0.25]]).repeat(pull.ndim, 1), self.reach, self.fineness)
+        diagonal = even.coverage(np.stack([weights.sum(axis=0) / 2] * 2))
+        diagonal = np.maximum(diagonal, sampling.coverage(weights) / 2) + 1e-20
+
+        def bending(table: Array) -> Array:
+            total = np.zeros_like(table)
+            for axis in np.flatnonzero(self._stiffness):
+                inner = float(self._stiffness[axis]) * diagonal.take(
+                    range(2, table.shape[axis] - 2), axis
+                )
+                widths = [(4 * (a == axis),) * 2 for a in range(table.ndim)]
+                total += np.diff(np.pad(inner * np.diff(table, 4, axis), widths), 4, axis)
+            return total
+
+        def normal(table: Array, out: Array) -> Array:
+            return np.add(
+                sampling.adjoint(weights * sampling.apply(table)), bending(table), out=out
+            )
+
+        def precondition(values: Array, out: Array) -> Array:
+            return np.divide(values, diagonal, out=out)
+
+        pull -= bending(self.table)
+        self.table += cg(normal, pull, precondition, rtol=0.01, max_iterations=_STEPS).x
+        # The stars' backgrounds leave the table's own free. It must not spill onto neighbours.
+        sky = self.table - without_sky(self.table).astype(np.float32)
+        self.table -= sky
+        self._background += fluxes * sampling.apply(sky)
+
+    def _stamps(self, values: Array) -> Array:
+        padded = np.pad(values, np.transpose([self.reach] * 2))
+        return sliding_window_view(padded, 2 * self.reach + 1)[*self.places.T]
+
+    def _each(self, values: Array) -> Array:
+        """One for each star, shaped to multiply the stamps."""
+        return np.expand_dims(values.astype(np.float32), self._axes)
+
+    def _medians(self, stamps: Array) -> Array:
+        """Of each stamp's measured samples, or of an even thousand of them."""
+        some = np.s_[:, :: (self._core.size >> 10) | 1]
+        measured = self._measured.reshape(len(stamps), -1)[some]
+        ordered = np.sort(np.where(measured, stamps.reshape(len(stamps), -1)[some], np.inf))
+        return np.nan_to_num(ordered[np.arange(len(stamps)), measured.sum(axis=1) // 2], posinf=1)

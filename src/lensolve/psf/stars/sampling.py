@@ -1,0 +1,66 @@
+"""Reading a finely tabulated PSF at each star's offset, and the adjoint of that."""
+
+import numpy as np
+
+from ..._typing import Array
+
+_LOBES = 4  # of Lanczos's window
+_NUDGE = 0.05  # samples, for derivatives
+
+
+def table_shape(reach: Array, fineness: Array) -> tuple[int, ...]:
+    """That of a table with `fineness` entries to a sample, for stamps of this `reach`."""
+    return tuple((2 * reach * fineness + 1).tolist())
+
+
+class Sampling:
+    """The stamps of points that lie these `offsets` from their stamps' centres."""
+
+    def __init__(self, offsets: Array, reach: Array, fineness: Array) -> None:
+        self._axes = list(zip(offsets.T, reach.tolist(), fineness.tolist(), strict=True))
+        self._matrices = [_matrix(*axis) for axis in self._axes]
+
+    def apply(self, table: Array) -> Array:
+        return _along_each_axis(self._matrices, table[None])
+
+    def adjoint(self, stamps: Array) -> Array:
+        return _along_each_axis([matrix.mT for matrix in self._matrices], stamps).sum(axis=0)
+
+    def coverage(self, weights: Array) -> Array:
+        """The diagonal of ``adjoint(weights * apply(table))``."""
+        return _along_each_axis([matrix.mT**2 for matrix in self._matrices], weights).sum(axis=0)
+
+    def slopes(self, table: Array) -> list[Array]:
+        """The stamps' derivatives by the offset on each axis."""
+        found = []
+        for axis, (offsets, *grid) in enumerate(self._axes):
+            matrices = list(self._matrices)
+            matrices[axis] = (_matrix(offsets + _NUDGE, *grid) - matrices[axis]) / _NUDGE
+            found.append(_along_each_axis(matrices, table[None]))
+        return found
+
+
+def _matrix(offsets: Array, reach: int, fineness: int) -> Array:
+    """For each offset, the weight of every entry of the table in every sample."""
+    places = (reach - offsets) * fineness
+    nearest = np.floor(places).astype(int)[:, None] + np.arange(1 - _LOBES, 1 + _LOBES)
+    taps = np.sinc(nearest - places[:, None]) * np.sinc((nearest - places[:, None]) / _LOBES)
+    taps /= taps.sum(axis=1, keepdims=True)
+    size, samples = 2 * reach * fineness + 1, np.arange(2 * reach + 1)
+    pad = _LOBES + 1 + int(abs(offsets).max() * fineness)
+    matrix = np.zeros((len(offsets), len(samples), size + 2 * pad), np.float32)
+    columns = nearest[:, None] + (samples[:, None] - reach) * fineness + pad
+    matrix[np.arange(len(offsets))[:, None, None], samples[:, None], columns] = taps[:, None]
+    # The table goes on past its ends at the level that it has there.
+    matrix[..., pad] += matrix[..., :pad].sum(axis=-1)
+    matrix[..., -pad - 1] += matrix[..., -pad:].sum(axis=-1)
+    return np.ascontiguousarray(matrix[..., pad:-pad])
+
+
+def _along_each_axis(matrices: list[Array], arrays: Array) -> Array:
+    """Each matrix times its axis. Every product also turns that axis to the back."""
+    for matrix in matrices:
+        rest = arrays.shape[2:]
+        arrays = arrays.reshape(*arrays.shape[:2], -1).mT @ matrix.mT
+        arrays = arrays.reshape(len(matrix), *rest, -1)
+    return arrays
