@@ -13,7 +13,7 @@ from ._warnings import warn
 from .batches.batch import Batch
 from .batches.inspection import Inspection
 from .batches.memory import fits_whole
-from .batches.psfs import with_known_psf
+from .batches.psfs import psf_records, used_psf, with_known_psf
 from .batches.tiles.tiled import solve_in_tiles
 from .batches.tiles.tiling import Tiling
 from .deconvolution.defaults import solve_frame
@@ -154,6 +154,18 @@ def inspect(data: ArrayLike | NDDataLike, psf: Psf = None, **keywords: Any) -> I
 
     Of a batch it tells of the first eight frames that can be solved; of a huge frame, of a patch.
     """
+    return Inspection(_request(data, psf, keywords))
+
+
+def find_psf(
+    data: ArrayLike | NDDataLike, psf: Psf = None, **keywords: Any
+) -> tuple[NDArray[np.floating], list[dict[str, Any]]]:
+    """The `psf` that `deconvolve` would return, and the records of the first few that it holds."""
+    request = _request(data, psf, keywords)
+    return used_psf(request), psf_records(request)
+
+
+def _request(data: Any, psf: Psf, keywords: dict[str, Any]) -> Request:
     arguments = signature(deconvolve).bind(data, psf, **keywords)
     arguments.apply_defaults()
-    return Inspection(with_known_psf(Request(**arguments.arguments).checked()))
+    return with_known_psf(Request(**arguments.arguments).checked())

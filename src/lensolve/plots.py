@@ -1,4 +1,4 @@
-"""One page that shows a result: data, estimate, sources, uncertainty and residuals."""
+"""One page that shows a result: data, estimate, sources, uncertainty, residuals and PSF."""
 
 import sys
 from dataclasses import dataclass
@@ -18,6 +18,7 @@ _MOST_FRAMES = {1: 4, 2: 5, 3: 1}
 _COLOURS = dict.fromkeys(("data", "estimate", "extended"), "magma")
 _COLOURS |= {"std": "cividis", "residuals": "RdBu_r"}
 _MOST_MARKED = 200
+_PSF_WINGS = 0.003  # of the peak, where the scale of a PSF turns logarithmic
 _NEAR_SLICE = 1.5  # samples
 _MASKED, _REJECTED = "#5fa8a0", "#00e000"
 
@@ -59,6 +60,12 @@ def report(result: Restoration, source: Dataset | None = None, with_std: bool = 
         | ({"sources": _positions_in(index, sources)} if has_marks else {})
         for index in indices
     }
+    if (psf := getattr(result, "psf", None)) is not None and psf.ndim in (
+        len(axes),
+        len(batch) + len(axes),
+    ):
+        for index, frame in zip(indices, frames.values(), strict=True):
+            frame["psf"] = np.moveaxis(psf, axes, last)[index] if psf.ndim > len(axes) else psf
     if len(indices) < np.prod(batch):
         title.append(f"first {len(indices)} of {np.prod(batch)} frames")
     grid = [layout.axes[i] for i in axes]
@@ -69,6 +76,46 @@ def report(result: Restoration, source: Dataset | None = None, with_std: bool = 
     if title:
         figure.suptitle(": ".join(title), parse_math=False)
     return figure
+
+
+def psf_page(psf: Dataset, axes: tuple[int, ...]) -> Figure:
+    """A PSF, or those of the first few frames: in three slices if it is a stack's."""
+    grid, last = [psf.axes[i] for i in axes], range(-len(axes), 0)
+    each = np.moveaxis(psf.values, axes, last)
+    each = each.reshape(-1, *each.shape[-len(axes) :])[:4]
+    cuts = 3 if len(axes) == 3 else 1
+    figure = _figure(4.4 * cuts + 2 * (len(axes) == 1), 3.8 * len(each))
+    for row, one in zip(figure.subplots(len(each), cuts, squeeze=False), each, strict=True):
+        for cut, panel in enumerate(row):
+            _draw_psf(panel, one, grid, cut, psf.header is not None)
+    return figure
+
+
+def _draw_psf(panel: Any, psf: Array, grid: list[Axis], cut: int, upward: bool) -> None:
+    """Relative to its peak, about its origin. Of a stack, the slice across the axis `cut`."""
+    psf, title = psf / np.nanmax(psf, initial=1e-300), "PSF"
+    if psf.ndim == 3:
+        psf, title = psf.take(psf.shape[cut] // 2, cut), f"PSF at {'zyx'[cut]} = 0"
+        grid = grid[:cut] + grid[cut + 1 :]
+    panel.set_title(title)
+    panel.tick_params(labelsize=8)
+    if psf.ndim == 1:
+        panel.plot((np.arange(len(psf)) - len(psf) // 2) * (grid[0].step or 1), psf, color="C4")
+        panel.set_yscale("asinh", linear_width=_PSF_WINGS)
+        _plain_ticks(panel.yaxis, _PSF_WINGS)
+        return
+    (top, bottom), across = ((-(n // 2) - 0.5, n - n // 2 - 0.5) for n in psf.shape)
+    image = panel.imshow(
+        psf,
+        "magma",
+        AsinhNorm(_PSF_WINGS, np.nanmin(psf, initial=0), 1),
+        aspect=_aspect(*grid),
+        origin="lower" if upward else "upper",
+        extent=(*across, *((top, bottom) if upward else (bottom, top))),
+    )
+    bar = panel.figure.colorbar(image, cax=panel.inset_axes((1.02, 0, 0.04, 1)))
+    _plain_ticks(bar.ax.yaxis, _PSF_WINGS)
+    bar.ax.tick_params(labelsize=8)
 
 
 def _positions_in(frame: tuple[int, ...], sources: Array) -> Array:
@@ -111,12 +158,14 @@ def _curve_page(frames: dict[str, dict[str, Array]], axis: Axis, unit: str) -> F
     for column, (name, layers) in zip(panels, frames.items(), strict=True):
         _curves(column, layers, axis, unit)
         column[0].set_title(name)
+        if "psf" in layers:
+            _draw_psf(column[0].inset_axes((0, 1.32, 1, 0.5)), layers["psf"], [axis], 0, False)
     return figure
 
 
 def _curve_panels(figure: Figure, layers: dict[str, Array], columns: int, sharex: bool) -> Any:
     heights = (3, 3, 2, 1.3) if "extended" in layers else (3, 3, 1.3)
-    figure.set_figheight(sum(heights))
+    figure.set_figheight(sum(heights) + 2 * ("psf" in layers))
     return figure.subplots(
         len(heights), columns, sharex=sharex, squeeze=False, height_ratios=heights
     ).T
@@ -186,25 +235,35 @@ class _Plane:
     #: The height of a sample over its width.
     aspect: float
     norms: dict[str, Normalize]
+    #: The axis of a stack that it lies across.
+    cut: int = 0
+
+
+def _aspect(rows: Axis, columns: Axis) -> float:
+    is_known = rows.step and columns.step and rows.unit == columns.unit
+    return abs((rows.step or 1) / (columns.step or 1)) if is_known else 1.0
 
 
 def _planes(name: str, layers: dict[str, Array], grid: list[Axis]) -> list[_Plane]:
-    def aspect(rows: Axis, columns: Axis) -> float:
-        is_known = rows.step and columns.step and rows.unit == columns.unit
-        return abs((rows.step or 1) / (columns.step or 1)) if is_known else 1.0
-
     if len(grid) == 2:
-        return [_Plane(name, layers, aspect(*grid), _norms([layers]))]
+        return [_Plane(name, layers, _aspect(*grid), _norms([layers]))]
     estimate = layers["estimate"]
     peak = np.unravel_index(np.argmax(np.nan_to_num(estimate, nan=-np.inf)), estimate.shape)
-    cuts = [{k: v.take(peak[i], i) for k, v in layers.items() if k != "sources"} for i in range(3)]
+    cuts = [
+        {k: v if k in ("sources", "psf") else v.take(peak[i], i) for k, v in layers.items()}
+        for i in range(3)
+    ]
     if (sources := layers.get("sources")) is not None:
         for i, cut in enumerate(cuts):
             cut["sources"] = np.delete(sources[abs(sources[:, i] - peak[i]) <= _NEAR_SLICE], i, 1)
     norms = _norms(cuts)
     return [
         _Plane(
-            f"{name} {'zyx'[i]} = {peak[i]}".strip(), cut, aspect(*grid[:i], *grid[i + 1 :]), norms
+            f"{name} {'zyx'[i]} = {peak[i]}".strip(),
+            cut,
+            _aspect(*grid[:i], *grid[i + 1 :]),
+            norms,
+            i,
         )
         for i, cut in enumerate(cuts)
     ]
@@ -215,13 +274,14 @@ def _image_page(frames: dict[str, dict[str, Array]], grid: list[Axis], layout: D
     names = [name for name in _COLOURS if name in planes[0].layers]
     shapes = [np.divide(*plane.layers["data"].shape) * plane.aspect for plane in planes]
     heights = np.clip(shapes, 0.3, 1.6)
-    figure = _figure(3.9 * len(names), 3.0 * heights.sum() + 0.45 * len(planes) + 0.9)
-    panels = figure.subplots(len(planes), len(names), squeeze=False, height_ratios=heights)
+    columns = len(names) + ("psf" in planes[0].layers)
+    figure = _figure(3.9 * columns, 3.0 * heights.sum() + 0.45 * len(planes) + 0.9)
+    panels = figure.subplots(len(planes), columns, squeeze=False, height_ratios=heights)
     unit = f" ({layout.unit})" if layout.unit else ""
     titles = {"std": f"standard deviation{unit}", "residuals": "residuals (σ)"}
     titles["extended"] = f"extended light{unit}"
     for row, plane, shape, height in zip(panels, planes, shapes, heights, strict=True):
-        for panel, name in zip(row, names, strict=True):
+        for panel, name in zip(row, names, strict=False):
             norm = plane.norms[name]
             image = panel.imshow(
                 plane.layers[name],
@@ -241,6 +301,8 @@ def _image_page(frames: dict[str, dict[str, Array]], grid: list[Axis], layout: D
             if plane is planes[0]:
                 panel.set_title(titles.get(name, name + unit), parse_math=False)
         row[0].set_ylabel(plane.name)
+        if "psf" in plane.layers:
+            _draw_psf(row[-1], plane.layers["psf"], grid, plane.cut, layout.header is not None)
         if (rejected := plane.layers.get("rejected")) is not None and rejected.any():
             marks = np.ma.masked_equal(rejected.astype(float), 0)
             place = {"aspect": row[0].get_aspect(), "origin": image.origin}

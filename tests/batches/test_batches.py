@@ -120,7 +120,8 @@ def test_colours_are_restored_each_as_if_alone(scene, psf):
     batch = ls.deconvolve(data, psf, axes=(0, 1), mask=mask)
     alone = [ls.deconvolve(data[..., i], psf, mask=mask) for i in range(3)]
     np.testing.assert_allclose(batch.estimate, np.dstack([one.estimate for one in alone]), 1e-6)
-    assert batch.log_evidence == pytest.approx(sum(one.log_evidence for one in alone))
+    with pytest.raises(ValueError, match="rank PSFs and laws wrongly"):
+        batch.log_evidence  # noqa: B018
     assert batch.sum().std == pytest.approx(np.linalg.norm([one.sum().std for one in alone]))
     again = ls.deconvolve(data, psf, axes=(0, 1), mask=mask, noise=batch.noise, prior=batch.prior)
     assert error(again.estimate, batch.estimate) < 1e-3

@@ -46,10 +46,12 @@ def test_grey_and_padded_psfs_are_one_plane():
         assert_array_equal(match_psf(psf, array((8, 9)), (0, 1)), plane)
 
 
-def test_steps_must_agree():
-    with pytest.raises(ValueError, match="step of 0.25, but the data 0.5"):
-        match_psf(record(0.25), record(0.5), (0,))
-    assert match_psf(record(0.25), record(0.5), (0,), check_steps=False).size == 9
+def test_steps_give_the_oversampling():
+    assert match_psf(record(0.25), record(0.5), (0,)).factor == (2,)
+    assert match_psf(record(0.25), record(0.5), (0,), factor=(1,)).size == 9
+    for step, message in (5, "step of 5, too coarse for the data's 0.5"), (0.02, "smaller than"):
+        with pytest.raises(ValueError, match=message):
+            match_psf(record(step), record(0.5), (0,))
     assert match_psf(record(1, "Chan"), record(0.5), (0,)).size == 9
     assert match_psf(record(0.028), record(0.0274, size=500), (0,)).size == 9
 
@@ -68,8 +70,24 @@ def test_steps_are_compared_across_spellings_and_prefixes(own, other):
         return Dataset(np.ones(5), (Axis("X", step, unit),))
 
     assert match_psf(signal(*own), signal(*other), (0,)).size == 5
-    with pytest.raises(ValueError, match="step of"):
-        match_psf(signal(*own), signal(2 * other[0], other[1]), (0,))
+    assert match_psf(signal(*own), signal(2 * other[0], other[1]), (0,)).factor == pytest.approx(
+        [2]
+    )
+
+
+@pytest.mark.parametrize(
+    ("own", "other", "factor"),
+    [
+        ({"OVERSAMP": 4}, {}, 4),
+        ({"OVERSAMP": 4, "DET_SAMP": 2}, {}, 2),
+        ({"OVERSAMP": 4, "PIXELSCL": 0.01}, {"PIXSCALE": 0.03}, 3),
+        ({"OVERSAMP": 4, "SECPIX": 0.03}, {"SECPIX": 0.03}, 4),
+        ({"OVERSAMP": "yes", "SECPIX": 0.3}, {"SECPIX": 0.75}, 2.5),
+    ],
+)
+def test_fits_cards_give_the_oversampling(own, other, factor):
+    psf, data = (Dataset.plain(np.ones((20, 20)), header=cards) for cards in (own, other))
+    assert match_psf(psf, data, (0, 1)).factor == pytest.approx([factor] * 2)
 
 
 def test_psf_that_runs_the_other_way_is_turned():

@@ -10,6 +10,7 @@ from .._typing import Array
 from .._warnings import FitWarning, warn
 from ..deconvolution.estimated_psf import estimated_psf
 from ..deconvolution.request import Request
+from ..posterior.summary import DETAILED
 from ..psf.centring import centred_in
 from ..psf.checks import PreparedPsf, prepare_psf
 from ..psf.unknown import Blind, UnknownPsf
@@ -56,6 +57,17 @@ def used_psf(request: Request) -> Array:
         each = stack.reshape(-1, *request.psf_shape)
         stack = _stacked([_cleaned(psf, request.origin) for psf in each], frames)
     return stack.transpose(np.argsort(frames.order))
+
+
+def psf_records(request: Request) -> list[dict[str, Any]]:
+    """Of the one PSF, or of those of the first few frames."""
+    frames = Frames(request)
+    each = (
+        [frames.frame(n) for n in range(min(frames.count, DETAILED))]
+        if not frames.optics
+        else [request]
+    )
+    return [(one.special_psf or prepare_psf(one.psf, one.origin)).record() for one in each]
 
 
 def _made(wanted: Any, frames: Frames, numbers: range) -> PreparedPsf:

@@ -7,11 +7,15 @@ from typing import Any
 import click
 
 from .. import __version__
-from .options import problem_options
+from .options import PSF_SHAPES, problem_options
 
 _VALUES = """A VALUE is a number or a file with a value for each sample; --sigma, --gain,
 --read-noise and --offset also take auto, to be estimated. FILE[PART] picks an HDU, a TIFF series
 or columns from any file."""
+_PSFS = f"""--psf takes a file, which is resampled if it has another step; a shape in pixels,
+{PSF_SHAPES}; the name of a shape alone, or with auto for a number, to have that estimated;
+widefield, confocal or light-sheet, from the optics; stars or beads, for those in the data; or
+blind."""
 
 _json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, for scripts.")
 _overwrite_option = click.option("--overwrite", is_flag=True, help="Replace existing outputs.")
@@ -36,12 +40,16 @@ def lensolve(context: click.Context) -> None:
 
 
 @lensolve.command(
-    epilog=f"""{_VALUES}
+    epilog=f"""{_PSFS}
+
+{_VALUES}
 
 \b
 Examples:
   lensolve run image.fits --psf psf.fits -o sharp.fits --report
   lensolve run stack.tif --psf gaussian:2.5,1.2,1.2 -o sharp.tif
+  lensolve run cells.ome.tif --psf widefield -o sharp.ome.tif
+  lensolve run field.fits --psf stars -o sharp.fits
   lensolve run ccd.fits --psf moffat:3.1 --gain 4.7 --read-noise 4.3 -o sharp.fits
   lensolve run decay*.txt --psf irf.txt --origin peak --noise poisson -o results/
   lensolve run night/*.fits --psf psf.fits --workers 8 -o results/
@@ -94,13 +102,16 @@ def run(
     from .dispatch import run_all
     from .planning import plan
 
+    _require_psf(settings)
     progress = sys.stderr.isatty() if progress is None else progress
     tasks = plan(data, output, suffix, report, settings, overwrite, progress)
     return run_all(tasks, scheduler, as_json)
 
 
 @lensolve.command(
-    epilog=f"""{_VALUES}
+    epilog=f"""{_PSFS}
+
+{_VALUES}
 
 \b
 Examples:
@@ -117,12 +128,59 @@ def inspect(data: str, as_json: bool, **settings: Any) -> None:
     from .inputs import command_notes
     from .job import load_job
 
+    _require_psf(settings)
     job = load_job(data, settings)
     found = assess(job.data.values, job.psf, **job.keywords)
     if as_json:
         click.echo(to_json(found.record() | command_notes(data, settings) | job.notes()), nl=False)
     else:
         click.echo(f"{job.describe()}\n{found.summary()}")
+
+
+@lensolve.command(
+    epilog=f"""{_PSFS}
+
+\b
+Examples:
+  lensolve psf widefield --na 1.4 --wavelength 0.52 --immersion oil --voxel 0.3,0.1,0.1 -o psf.tif
+  lensolve psf beads beads.tif --bead-size 0.1 -o psf.tif
+  lensolve psf moffat field.fits -o psf.fits
+  lensolve psf raw_psf.tif --origin peak -o psf.png"""
+)
+@click.argument("words", nargs=-1, metavar="KIND [DATA]")
+@click.option(
+    "-o",
+    "--output",
+    required=True,
+    type=click.Path(path_type=Path),
+    metavar="FILE",
+    help="A .fits, .tif, .npy or .csv file, with NAME.report.png beside it; or just a picture.",
+)
+@problem_options
+@_overwrite_option
+@_json_option
+def psf(
+    words: tuple[str, ...], output: Path, overwrite: bool, as_json: bool, **settings: Any
+) -> None:
+    """Make the PSF that `run` would use on DATA, write it and draw it.
+
+    KIND is whatever --psf takes, and may be given that way too.
+    """
+    from .psf_command import make_psf
+
+    if words and settings["psf"] is None:
+        settings["psf"], words = words[0], words[1:]
+    _require_psf(settings)
+    if len(words) > 1:
+        raise click.UsageError("give one DATA file, or none")
+    make_psf(next(iter(words), None), output, settings, overwrite, as_json)
+
+
+def _require_psf(settings: dict[str, Any]) -> None:
+    if settings["psf"] is None:
+        raise click.UsageError(
+            "Missing option '--psf': a file, a shape such as moffat, widefield, stars or blind."
+        )
 
 
 @lensolve.command()

@@ -32,6 +32,14 @@ def read_data(spec: str, settings: dict[str, Any]) -> io.Dataset:
     return data
 
 
+def read_beside(spec: str, ndim: int) -> io.Dataset:
+    """A PSF or a map. For an image, a table of numbers can only be an image too."""
+    path, part = split_part(spec)
+    is_text_image = part is None and ndim > 1 and format_name(path) == "text"
+    found = io.read(path, "all" if is_text_image else part)
+    return replace(found, values=np.asarray(found.values))
+
+
 def _sets_noise(settings: dict[str, Any]) -> bool:
     """Whether options take the place of the errors that a file gives."""
     has_parameters = any(settings[name] is not None for name in NOISE_OPTIONS)

@@ -22,10 +22,16 @@ def split_part(spec: str) -> tuple[Path, str | None]:
     return Path(match[1]), match[2]
 
 
-def command_notes(spec: str, settings: dict[str, Any]) -> dict[str, Any]:
+def each_given(value: str | tuple[str, ...] | None) -> tuple[str, ...]:
+    """Of an option that may be given more than once."""
+    return (value,) if isinstance(value, str) else value or ()
+
+
+def command_notes(spec: str | None, settings: dict[str, Any]) -> dict[str, Any]:
     """All that decides the result: the options, and a stamp of each file read."""
     given = {k: v for k, v in settings.items() if v is not None and k != "workers"}
-    named = [split_part(name)[0] for name in filter(None, [spec, *map(given.get, FILE_OPTIONS)])]
+    specs = [spec, *(one for name in FILE_OPTIONS for one in each_given(given.get(name)))]
+    named = [split_part(name)[0] for name in filter(None, specs)]
     paths = [file for path in filter(os.path.exists, named) for file in input_files(path)]
     stamps = {str(path): _stamp(path) for path in filter(os.path.exists, paths)}
     return {"command": {"data": spec, **given}, "inputs": stamps}

@@ -1,6 +1,6 @@
 """From file names and options to the arguments of `deconvolve`."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -10,12 +10,12 @@ import lensolve as ls
 
 from .. import io
 from .._typing import Array
-from ..io.formats import format_name
 from ..io.matching import match_labels
-from .data import read_data
+from .data import read_beside, read_data
 from .inputs import split_part
 from .noise import noise_law, with_errors
-from .options import NOISE_OPTIONS, PRIORS, PSF_SHAPES, flag
+from .options import NOISE_OPTIONS, PRIORS, flag
+from .psf_argument import psf_argument
 
 #: Options that are keywords of `deconvolve` as they stand.
 _KEYWORDS = (
@@ -37,7 +37,7 @@ class Job:
     data: io.Dataset
     #: The blurred axes.
     axes: tuple[int, ...]
-    psf: Array
+    psf: Any
     keywords: dict[str, Any]
     #: The labels of the regions to sum, in the data's shape.
     regions: Array | None
@@ -67,7 +67,7 @@ def load_job(spec: str, settings: dict[str, Any]) -> Job:
         raise ValueError("give either --sources or --no-sources, not both")
     data = read_data(spec, settings)
     axes = _axes(settings["axes"], data)
-    psf = _psf(settings["psf"], data, axes, check_steps=not settings["ignore_steps"])
+    psf = psf_argument(settings, data, axes)
 
     keywords = {name: settings[name] for name in _KEYWORDS if settings[name] is not None}
     # Left out, `axes` lets `deconvolve` notice a stack of frames that the file does not label.
@@ -99,7 +99,7 @@ def load_job(spec: str, settings: dict[str, Any]) -> Job:
         keywords["sources"] = read_positions(Path(settings["sources"]), data, axes)
     regions = settings.get("regions")
     if regions is not None:
-        regions = match_labels(_read_beside(regions, len(axes)), data, axes)
+        regions = match_labels(read_beside(regions, len(axes)), data, axes)
     return Job(data, axes, psf, keywords, regions)
 
 
@@ -122,34 +122,8 @@ def _axes(given: str | tuple[int, ...] | None, data: io.Dataset) -> tuple[int, .
     return tuple(sorted(axes))
 
 
-def _read_beside(spec: str, ndim: int) -> io.Dataset:
-    """A PSF or a map. For an image, a table of numbers can only be an image too."""
-    path, part = split_part(spec)
-    is_text_image = part is None and ndim > 1 and format_name(path) == "text"
-    found = io.read(path, "all" if is_text_image else part)
-    return replace(found, values=np.asarray(found.values))
-
-
-def _psf(spec: str, data: io.Dataset, axes: tuple[int, ...], check_steps: bool) -> Array:
-    name, colon, numbers = spec.lower().partition(":")
-    if split_part(spec)[0].exists() or not (name.isalpha() and (len(name) > 1 or not colon)):
-        return io.match_psf(_read_beside(spec, len(axes)), data, axes, check_steps)
-    try:
-        sizes = [float(number) for number in numbers.split(",")]
-    except ValueError:
-        sizes = []
-    match name, sizes:
-        case "gaussian", [_, *_]:
-            return ls.psf.gaussian(sizes * len(axes) if len(sizes) == 1 else sizes)
-        case ("moffat", [_] | [_, _]) | ("airy" | "disk", [_]):
-            return getattr(ls.psf, name)(*sizes, ndim=min(len(axes), 2))
-        case "motion", [length, angle]:
-            return ls.psf.motion(length, angle)
-    raise ValueError(f"--psf {spec} is neither a file nor a shape: {PSF_SHAPES}")
-
-
 def _map(spec: str, data: io.Dataset, axes: tuple[int, ...]) -> Array:
-    return io.match_map(_read_beside(spec, len(axes)), data, axes)
+    return io.match_map(read_beside(spec, len(axes)), data, axes)
 
 
 def _outside(ranges: tuple[Any, ...], data: io.Dataset, axes: tuple[int, ...]) -> Array:

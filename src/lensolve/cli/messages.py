@@ -17,6 +17,10 @@ _LAW = re.compile(r"\b(PoissonGaussian|HighCount|LogNormal)(?= )")
 _PHRASES = {
     "overwrite=True": "--overwrite",
     "sources=False": "--no-sources",
+    "lensolve.psf.from_sources": "`lensolve psf stars FILE` (from_sources)",
+    "psf.widefield, psf.from_sources or psf.gaussian(None)": "--psf widefield, beads or gaussian",
+    "let deconvolve estimate a shape such as psf.moffat(None)": "estimate a shape, as --psf moffat",
+    "leave origin out": "leave --origin out",
     "origin may be": "--origin may be",
     " in axes": " in --axes",
     "with memory=": "with --memory",

@@ -23,7 +23,7 @@ Given = dict[str, Any]
 
 
 def with_errors(
-    data: io.Dataset, given: Given, law: str | None, axes: tuple[int, ...], psf: Array
+    data: io.Dataset, given: Given, law: str | None, axes: tuple[int, ...], psf: Any
 ) -> tuple[io.Dataset, Given]:
     """The data with any map of errors among the options, and the parameters that are left."""
     gaussian = law in (None, "gaussian")
@@ -77,8 +77,10 @@ def _check_alone(name: str, given: Given, law: str | None) -> None:
         raise ValueError(f"{flag(name)} takes {wanted}; --sigma auto estimates one level of noise")
 
 
-def _fitting(psf: Array, data: io.Dataset, axes: tuple[int, ...]) -> Array | None:
-    """The PSF, unless `deconvolve` is going to refuse its shape."""
+def _fitting(psf: Any, data: io.Dataset, axes: tuple[int, ...]) -> Array | None:
+    """The PSF, unless it has yet to be made or `deconvolve` is going to refuse its shape."""
+    if not isinstance(psf, np.ndarray) or psf.dtype == object:
+        return None
     frames = (i for i in range(psf.ndim) if i not in axes)
     each = psf.ndim == data.values.ndim and all(
         psf.shape[i] == data.values.shape[i] for i in frames

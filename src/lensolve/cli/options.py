@@ -1,4 +1,4 @@
-"""The options that describe a problem, shared by `run` and `inspect`."""
+"""The options that describe a problem, shared by `run`, `inspect` and `psf`."""
 
 from collections.abc import Callable
 from typing import Any
@@ -26,6 +26,9 @@ PRIORS = {
 PSF_SHAPES = (
     "gaussian:SIGMA[,SIGMA...], moffat:FWHM[,BETA], airy:RADIUS, disk:RADIUS or motion:LENGTH,ANGLE"
 )
+#: The options that each microscope takes, beside those of them all.
+MICROSCOPES = {"widefield": (), "confocal": ("excitation", "pinhole"), "light-sheet": ("sheet",)}
+OPTICS = ("na", "wavelength", "immersion", "sample_index", "depth")
 ORIGINS = ("center", "peak", "centroid")
 
 
@@ -45,6 +48,10 @@ def _parser(expected: str, parse: Callable[[str], Any]) -> Callable[..., Any]:
 
 def _indices(text: str) -> tuple[int, ...]:
     return tuple(int(index) for index in text.split(","))
+
+
+def _numbers(text: str) -> tuple[float, ...]:
+    return tuple(float(number) for number in text.split(","))
 
 
 def _origin(text: str) -> str | tuple[int, ...]:
@@ -86,10 +93,45 @@ _PRIOR_NAMES = "smoothness[:SCALE], edges, points or hierarchical"
 _PROBLEM = (
     click.option(
         "--psf",
-        required=True,
-        metavar="FILE|SHAPE",
-        help=f"A file, or a shape in pixels: {PSF_SHAPES}.",
+        multiple=True,
+        metavar="FILE|KIND",
+        callback=lambda _, __, specs: specs if len(specs) > 1 else next(iter(specs), None),
+        help="Once, or once for each channel. The kinds are listed below.",
     ),
+    click.option(
+        "--refine", is_flag=True, default=None, help="Correct the given PSF from the data."
+    ),
+    click.option(
+        "--psf-oversampling",
+        metavar="FACTOR",
+        callback=_parser("a number, or one for each axis", _numbers),
+        help="The PSF's samples to each of the data's. Default: from the files.",
+    ),
+    click.option("--na", type=float, help="The objective's numerical aperture."),
+    click.option(
+        "--wavelength",
+        metavar="UM",
+        callback=_parser("a number, or one for each channel", _numbers),
+        help="Of the emission, in micrometres; or one for each channel, as 0.46,0.52.",
+    ),
+    click.option("--immersion", metavar="INDEX", help="Or air, water, silicone, glycerol, oil."),
+    click.option(
+        "--voxel",
+        metavar="Z,Y,X",
+        callback=_parser("two or three sides, as 0.3,0.1,0.1", _numbers),
+        help="Its sides in micrometres. Default for these four: from the data's file.",
+    ),
+    click.option("--sample-index", type=float, metavar="INDEX", help="Default: the immersion's."),
+    click.option("--depth", type=float, metavar="UM", help="Into the sample. Default: 0."),
+    click.option(
+        "--excitation",
+        metavar="UM",
+        callback=_parser("a number, or one for each channel", _numbers),
+        help="The laser's wavelength, for confocal.",
+    ),
+    click.option("--pinhole", type=float, metavar="AIRY", help="Its diameter. Default: 1."),
+    click.option("--sheet", type=float, metavar="UM", help="The full thickness of a light sheet."),
+    click.option("--bead-size", type=float, metavar="UM", help="The beads' diameter."),
     click.option(
         "--origin",
         metavar="WHERE",
@@ -183,7 +225,7 @@ _PROBLEM = (
         default=None,
         help="Do not use the error and quality extensions of FITS data.",
     ),
-    click.option("--ignore-steps", is_flag=True, help="Use a PSF whose file gives another step."),
+    click.option("--ignore-steps", is_flag=True, help="Do not resample a PSF to the data's step."),
 )
 
 

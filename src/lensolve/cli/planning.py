@@ -35,7 +35,7 @@ def plan(
         tasks.append(Task(spec, path, picture, settings, overwrite, progress, notes, resumes))
     written = [(task, path) for task in tasks for path in _written_by(task)]
     inputs = {Path(name) for task in tasks for name in task.notes["inputs"]}
-    _check_inputs_are_spared(inputs, [path for _, path in written])
+    check_inputs_are_spared(inputs, [path for _, path in written])
     _check_outputs_differ(written)
     return tasks
 
@@ -72,7 +72,7 @@ def _identity(path: Path) -> tuple[int, int] | None:
     return stat.st_dev, stat.st_ino
 
 
-def _check_inputs_are_spared(inputs: Iterable[Path], outputs: list[Path]) -> None:
+def check_inputs_are_spared(inputs: Iterable[Path], outputs: list[Path]) -> None:
     """A store is a folder, so an output may also hold an input, or lie inside one."""
     files = {_identity(path): path for path in inputs}
     holders = {_identity(up): path for path in files.values() for up in path.resolve().parents}

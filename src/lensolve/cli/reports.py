@@ -1,17 +1,18 @@
 """The page of pictures that `--report` draws."""
 
 from pathlib import Path
+from typing import Any
 
 from ..io.dataset import Dataset, Restoration
 from ..io.staging import staged
 
-_PICTURES = (".png", ".pdf", ".svg")
+PICTURES = (".png", ".pdf", ".svg")
 _SIGNATURE = {"Title": "lensolve report"}
 
 
 def check_picture_name(path: Path) -> None:
-    if path.suffix.lower() not in _PICTURES:
-        raise ValueError(f"{path}: a report is drawn as {', '.join(_PICTURES)}")
+    if path.suffix.lower() not in PICTURES:
+        raise ValueError(f"{path}: a report is drawn as {', '.join(PICTURES)}")
 
 
 def check_not_data(path: Path) -> None:
@@ -33,5 +34,8 @@ def save_report(
     from ..plots import report
 
     with staged([path], overwrite) as scratch:
-        figure = report(result, source, with_std)
-        figure.savefig(scratch / path.name, dpi=110, metadata=_SIGNATURE)
+        save_figure(report(result, source, with_std), scratch / path.name)
+
+
+def save_figure(figure: Any, path: Path) -> None:
+    figure.savefig(path, dpi=110, metadata=_SIGNATURE)

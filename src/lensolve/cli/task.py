@@ -118,5 +118,7 @@ class Task:
         return replace(outcome, data=self.data, text=text, files=files)
 
 
-def _absolute(spec: str) -> str:
+def _absolute(spec: Any) -> Any:
+    if isinstance(spec, tuple):
+        return tuple(map(_absolute, spec))
     return os.path.join(Path.cwd(), spec) if split_part(spec)[0].exists() else spec

@@ -51,6 +51,18 @@ class Channel:
     emission: float | None = None
 
 
+@dataclass(frozen=True)
+class Objective:
+    """A microscope's numerical aperture, and the refractive index of its immersion."""
+
+    na: float | None = None
+    immersion: float | None = None
+
+
+#: The refractive index of each immersion medium.
+IMMERSIONS = {"air": 1.0, "water": 1.333, "silicone": 1.406, "glycerol": 1.47, "oil": 1.515}
+
+
 @dataclass(frozen=True, eq=False)
 class Dataset:
     """An array, with what its file says about it."""
@@ -74,6 +86,7 @@ class Dataset:
     planes: dict[str, str] = field(default_factory=dict)
     #: One for each index of the axis C, or one if there is no such axis; or none.
     channels: tuple[Channel, ...] = ()
+    objective: Objective = Objective()
     #: Where `sigma` had to be calibrated on the data: the name in `planes`, and the weights.
     weights: tuple[str, Array] | None = None
 

@@ -1,25 +1,54 @@
 """Put a PSF, a mask or a calibration map from one file on the axes of data from another."""
 
 import re
+from collections.abc import Callable
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from .._typing import Array
+from ..psf import oversampled
 from .dataset import BATCH_LABELS, Axis, Dataset
 from .units import in_base_unit
 
 #: Headings of columns that count samples, and so say nothing of their size.
 _COUNTER = re.compile(r"(ch|chan|channel|index|idx|i|n|bin|pix|pixel|px|sample|point)s?\b", re.I)
+#: FITS cards: the samples to each of the detector's, and the arcseconds in a sample.
+_OVERSAMPLING_CARDS = "DET_SAMP", "OVERSAMP", "OVERSAMPLING"
+_PIXEL_SCALE_CARDS = "PIXELSCL", "PIXSCALE", "SECPIX"
+_COARSEST = 0.3  # samples of a PSF to each of the data's; fewer cannot show its shape
 
 
 def match_psf(
-    psf: Dataset, data: Dataset, axes: tuple[int, ...], check_steps: bool = True
-) -> Array:
+    psf: Dataset, data: Dataset, axes: tuple[int, ...], factor: tuple[float, ...] | None = None
+) -> Any:
     """The PSF as `deconvolve` takes it for data blurred along `axes`.
 
-    That is one PSF for all frames, or an array with the data's axes that has one for each.
+    `factor` is its samples to each of theirs, on all axes or on each; by default what the files
+    say. The result is one PSF for all frames; or one for each, as an array with the data's axes,
+    or as objects on the frames' axes if they are oversampled.
     """
+    values, factor = _aligned(psf, data, axes, factor)
+    if set(factor) == {1}:
+        return values
+    return each_psf(lambda one: oversampled(one, factor if factor[1:] else factor[0]), values, axes)
+
+
+def each_psf(make: Callable[[Any], Any], psf: Any, axes: tuple[int, ...]) -> Any:
+    """What `make` gives for a PSF from `match_psf`; as an array of objects if that has several."""
+    if isinstance(psf, np.ndarray) and psf.dtype == object:
+        return np.frompyfunc(make, 1, 1)(psf)
+    if not isinstance(psf, np.ndarray) or psf.ndim <= max(len(axes), *axes):
+        return make(psf)
+    slices = np.moveaxis(psf, axes, range(-len(axes), 0))
+    frames = slices.shape[: -len(axes)]
+    return np.fromiter((make(slices[at]) for at in np.ndindex(frames)), object).reshape(frames)
+
+
+def _aligned(
+    psf: Dataset, data: Dataset, axes: tuple[int, ...], given: tuple[float, ...] | None
+) -> tuple[Array, tuple[float, ...]]:
     psf = _simplify(psf, len(axes))
     shape = data.values.shape
     frames = [i for i in range(len(shape)) if i not in axes]
@@ -27,7 +56,7 @@ def match_psf(
     if extra <= 0 and psf.labels.endswith("S") and "S" not in data.labels:
         raise ValueError(f"{psf.path}: the PSF is in colour, but the data are not; save it as grey")
     if not 0 <= extra <= len(frames):
-        return psf.values  # `deconvolve` explains the mismatch
+        return psf.values, (1.0,)  # `deconvolve` explains the mismatch
     own = [i for i, label in enumerate(psf.labels) if label in BATCH_LABELS]
     if len(own) != extra:
         # Unnamed, its slices lie where the data's frames do, or else come first.
@@ -35,14 +64,18 @@ def match_psf(
         own = frames if is_alike else list(range(extra))
     blurred = [i for i in range(psf.values.ndim) if i not in own]
 
-    values = psf.values
+    values, factors = psf.values, []
     for i, j in zip(blurred, sorted(axes), strict=True):
-        if check_steps:
-            _check_step(psf, psf.axes[i], data.axes[j])
+        factors.append(_factor(psf, psf.axes[i], data, data.axes[j]) if not given else 1.0)
+        if factors[-1] > values.shape[i] > 1:
+            raise ValueError(
+                f"{psf.path}: by its step, the whole PSF is smaller than one sample of the data; "
+                "pass --ignore-steps if a file's calibration is wrong"
+            )
         if _opposed(psf.axes[i], data.axes[j]):
             values = np.flip(values, i)
     if not own:
-        return values
+        return values, given or tuple(factors)
 
     places = dict(zip(blurred, sorted(axes), strict=True))
     for i in own:
@@ -59,7 +92,7 @@ def match_psf(
     values = values.reshape(values.shape + (1,) * (len(shape) - values.ndim))
     values = np.moveaxis(values, list(places), list(places.values()))
     full = [values.shape[i] if i in axes else shape[i] for i in range(len(shape))]
-    return np.broadcast_to(values, full)
+    return np.broadcast_to(values, full), given or tuple(factors)
 
 
 def match_map(image: Dataset, data: Dataset, axes: tuple[int, ...]) -> Array:
@@ -121,16 +154,32 @@ def _comparable(first: Axis, second: Axis) -> bool:
     return units[0] == units[1] and counters[0] == counters[1]
 
 
-def _check_step(psf: Dataset, own: Axis, data: Axis) -> None:
-    if not (own.step and data.step and _comparable(own, data)):
-        return
-    ratio = in_base_unit(own.step, own.unit)[0] / in_base_unit(data.step, data.unit)[0]
-    if abs(abs(ratio) - 1) > 0.01 + _step_error(own) + _step_error(data):
-        steps = [f"{abs(axis.step or 0):.6g} {axis.unit}".strip() for axis in (own, data)]
+def _factor(psf: Dataset, own: Axis, data: Dataset, other: Axis) -> float:
+    """The PSF's samples to each of the data's, along these two axes."""
+    own, other = _with_pixel_scale(own, psf), _with_pixel_scale(other, data)
+    factor, cards = 1.0, psf.header or {}
+    if own.step and other.step and _comparable(own, other):
+        ratio = abs(in_base_unit(other.step, other.unit)[0] / in_base_unit(own.step, own.unit)[0])
+        factor = ratio if abs(ratio - 1) > 0.01 + _step_error(own) + _step_error(other) else 1.0
+    if factor < _COARSEST:
+        steps = [f"{abs(axis.step or 0):.6g} {axis.unit}".strip() for axis in (own, other)]
         raise ValueError(
-            f"{psf.path}: the PSF has a step of {steps[0]}, but the data {steps[1]}; resample it "
-            "to the data's step, or pass --ignore-steps if a file's calibration is wrong"
+            f"{psf.path}: the PSF has a step of {steps[0]}, too coarse for the data's {steps[1]}; "
+            "pass --ignore-steps if a file's calibration is wrong"
         )
+    # Equal steps beside such a card were most likely copied from the data's header.
+    return _number(cards, _OVERSAMPLING_CARDS) or 1.0 if factor == 1 else factor
+
+
+def _with_pixel_scale(axis: Axis, image: Dataset) -> Axis:
+    scale = image.values.ndim > 1 and _number(image.header or {}, _PIXEL_SCALE_CARDS)
+    return replace(axis, step=scale, unit="arcsec") if scale and not axis.unit else axis
+
+
+def _number(header: Any, cards: tuple[str, ...]) -> float | None:
+    """The first of these cards that holds a positive number."""
+    values = (header.get(card) for card in cards)
+    return next((float(v) for v in values if type(v) in (int, float) and v > 0), None)
 
 
 def _step_error(axis: Axis) -> float:

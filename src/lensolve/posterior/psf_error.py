@@ -10,7 +10,7 @@ _RTOL, _STEPS = 0.1, 25  # the PSF's errors are not known better
 
 
 class PsfError:
-    """To first order, a change of the PSF moves the mode by ``-inv(H) A'W`` times that of the fit."""
+    """A small change of the PSF moves the mode by ``-inv(H) A'W`` times that of the fit."""
 
     def __init__(self, curvature: Hessian, x: Array, changes: tuple[Array, ...]) -> None:
         data, grid = curvature.data, curvature.grid

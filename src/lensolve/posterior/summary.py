@@ -94,7 +94,7 @@ def _psf(record: Record) -> str:
 def describe_estimate(estimate: Record) -> str:
     """How a PSF was found from the data."""
     kinds = {"near": "refined", "blind": "a trail", "none": "no blur", "stars": "an average"}
-    parts = [kinds.get(estimate["kind"], estimate["kind"])]
+    parts = [kinds.get(estimate["kind"]) or estimate["kind"]]
     parts += [f"{k} {v['value']:.4g} ± {v['std']:.2g}" for k, v in estimate["parameters"].items()]
     basis = f"from {estimate['from']}" if estimate["determined"] else "NOT determined by the data"
     return f"{', '.join(parts)} ({basis})"

@@ -88,7 +88,7 @@ class _Shells:
         return float(darkest) * stands_on_it
 
     def sky(self) -> float:
-        """The outer shell's level; in an image, less any wings that fall as the radius to the -4."""
+        """The outer shell's level; in an image, less any wings that fall as 1/r⁴."""
         level, fall = self.outer.mean(), self.inner.mean() - self.outer.mean()
         if self.psf.ndim != 2 or fall <= 4 * self.noise / self.outer.size**0.5:
             return float(level)

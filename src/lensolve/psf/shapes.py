@@ -79,7 +79,7 @@ def motion(length: float | None, angle: float | None = 0.0, shape: Size = None) 
 
     `angle` is in degrees, from the direction of rising column towards that of rising row.
     """
-    if np.ndim(length) or not np.isfinite(angle or 0):
+    if np.ndim(np.array(length)) or not np.isfinite(angle or 0):
         raise ValueError("motion takes one length and one finite angle")
     if length is None or angle is None:
         return _family(motion, shape, length=length, angle=angle)
@@ -98,9 +98,8 @@ def _family(make: Callable[..., Psf], shape: Size, **arguments: Any) -> Family |
     values = {name: np.array(value, object) for name, value in arguments.items()}
     if all(one is not None for value in values.values() for one in value.flat):
         return None
-    trial: dict[str, Any] = {
-        k: np.where(np.equal(v, None), 1.0, v).tolist() for k, v in values.items()
-    }
+    with_ones = np.vectorize(lambda one: 1.0 if one is None else one, otypes=[object])
+    trial = {name: with_ones(value).tolist() for name, value in values.items()}
     make(**trial, shape=shape)  # to check the rest
     return Family(make, make.__name__, copy.deepcopy(arguments), shape)
 

@@ -7,7 +7,7 @@ from xml.etree.ElementTree import Element, fromstring
 
 import tifffile
 
-from ..dataset import Channel, Dataset
+from ..dataset import IMMERSIONS, Channel, Dataset, Objective
 from ..units import MICROMETRE, in_base_unit, symbol_of
 
 Steps = dict[str, tuple[float, str]]
@@ -49,13 +49,8 @@ def _file_names(element: Element) -> set[str]:
 
 
 def describe(file: Any, series: Any) -> tuple[Steps, list[Channel]]:
-    images = fromstring(file.ome_metadata).findall("{*}Image")
-    # An image without planes has no series, so their numbers may differ.
-    stored = [image for image in images if image.find("{*}Pixels/{*}TiffData") is not None]
-    index = file.series.index(series)
-    named = [image for image in stored if image.get("Name") == series.name]
-    found = named if len(named) == 1 else stored[index : index + 1]
-    pixels = next((image.find("{*}Pixels") for image in found or images), None)
+    image = _image_of(fromstring(file.ome_metadata), file, series)
+    pixels = image.find("{*}Pixels")
     if pixels is None:
         return {}, []
     keys = {label: (f"PhysicalSize{label}", MICROMETRE) for label in "XYZ"}
@@ -66,6 +61,29 @@ def describe(file: Any, series: Any) -> tuple[Steps, list[Channel]]:
         if key in pixels.attrib
     }
     return steps, [_channel(element) for element in pixels.iterfind("{*}Channel")]
+
+
+def objective(file: Any, series: Any) -> Objective:
+    """The one that the image names, or else the only one."""
+    root = fromstring(file.ome_metadata)
+    settings = _image_of(root, file, series).find("{*}ObjectiveSettings")
+    used = {} if settings is None else settings.attrib
+    lenses = [lens.attrib for lens in root.iterfind("{*}Instrument/{*}Objective")]
+    lenses = [lens for lens in lenses if lens.get("ID") == used.get("ID")] or lenses
+    lens = lenses[0] if len(lenses) == 1 else {}
+    medium = (lens.get("Immersion") or used.get("Medium", "")).lower().removesuffix("dipping")
+    index = float(used.get("RefractiveIndex", 0)) or IMMERSIONS.get(medium)
+    return Objective(float(lens.get("LensNA", 0)) or None, index)
+
+
+def _image_of(root: Element, file: Any, series: Any) -> Element:
+    images = root.findall("{*}Image")
+    # An image without planes has no series, so their numbers may differ.
+    stored = [image for image in images if image.find("{*}Pixels/{*}TiffData") is not None]
+    index = file.series.index(series)
+    named = [image for image in stored if image.get("Name") == series.name]
+    found = named if len(named) == 1 else stored[index : index + 1]
+    return [*found, *images, root][0]
 
 
 def _channel(element: Element) -> Channel:

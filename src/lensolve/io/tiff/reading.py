@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import tifffile
 
-from ..dataset import BATCH_LABELS, UNKNOWN, Axis, Channel, Dataset
+from ..dataset import BATCH_LABELS, UNKNOWN, Axis, Channel, Dataset, Objective
 from ..units import MICROMETRE, in_base_unit
 from . import ome
 from .samples import measurements
@@ -42,10 +42,11 @@ def read(path: Path, part: str | None) -> Dataset:
             raise ValueError(_CUT_SHORT)
         describe = ome.describe if file.is_ome else _describe_lsm if file.is_lsm else _describe
         steps, channels = describe(file, series)
+        objective = ome.objective(file, series) if file.is_ome else Objective()
         measured, labels = measurements(values, labels, series)
     axes = tuple(_axis(label, steps) for label in labels)
     indices = values if measured.ndim > values.ndim else None
-    return Dataset(measured, axes, indices=indices).with_channels(channels)
+    return Dataset(measured, axes, indices=indices, objective=objective).with_channels(channels)
 
 
 def _interleaved_sizes(file: Any) -> dict[str, int]:

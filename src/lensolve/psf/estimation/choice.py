@@ -23,9 +23,10 @@ from .power import PowerFit, PowerSpectrum
 from .sample import Patch, Sample
 from .shake import find_trail, refined
 
-#: The largest patch that is searched for edges, by the number of axes; and for a trail.
+#: The largest patch that is searched for edges, by the number of axes; and for a long blur.
 _PATCH = {1: (8192,), 2: (288, 288), 3: (32, 80, 80)}
-_TRAIL_PATCH, _TRAIL_SIDES = {1: (8192,), 2: (512, 512)}, (15, 65)
+_WIDE_PATCH = _PATCH | {2: (512, 512)}
+_TRAIL_SIDES = 15, 65
 _SMALLEST_FRAME = 12
 #: Stars set the PSF if so many agree, and if they are this share of the data's detail.
 _FEWEST_STARS, _STARLIT = 3, 0.35
@@ -84,8 +85,8 @@ class _Evidence:
                 return found
         # A response that was recorded on the data's own axis tells when the decay starts.
         onsets = [round(given.given_origin[0])] * (given.given_shape == self.shape) + [0]
-        if found := self._by_decay(model, onsets):
-            return found
+        if decay := self._by_decay(model, onsets):
+            return decay
         if model.is_trail:
             trail = refined(self.patch, self.power.noise, np.pad(psf.clip(0), 2))
             best = min(psf, trail, key=self.power.cost)
@@ -106,16 +107,15 @@ class _Evidence:
             return of_stars(stars)
         shapes = [disk(None), motion(None, None)][:ndim]
         found = [one for shape in shapes if (one := self._by_zeros(Shaped(shape, self.shape)))]
-        patch = self.sample.patch(_TRAIL_PATCH[ndim])
+        patch, power = self.wide_patch, self.wide_power
         side = min(int(np.clip(min(patch.shape) / 7, *_TRAIL_SIDES)), min(patch.shape) // 3) | 1
         if side >= _TRAIL_SIDES[0] // 2:
-            noise = PowerSpectrum(patch).noise
-            found.append(_of_trail(find_trail(patch, noise, side), "blind", "edges"))
+            found.append(_of_trail(find_trail(patch, power.noise, side), "blind", "edges"))
         blur = self._by_decay(smooth, []) or self._by_edges(smooth)
         sigma = blur.parameters["sigma"][0] if blur.basis else np.inf
         # Repeating patterns in a sharp picture can pass for a blur, so there it takes more.
-        bar = self.power.fit(smooth, natural=True).cost * min(sigma / _CRISP, 1) ** 2
-        costs = [self.power.cost(one.psf, natural=True) * _HANDICAPS[one.kind] for one in found]
+        bar = power.fit(smooth, natural=True).cost * min(sigma / _CRISP, 1) ** 2
+        costs = [power.cost(one.psf, natural=True) * _HANDICAPS[one.kind] for one in found]
         if min(costs, default=np.inf) < bar:
             return found[int(np.argmin(costs))]
         if sigma < _SHARP:
@@ -130,6 +130,15 @@ class _Evidence:
     def power(self) -> PowerSpectrum:
         return PowerSpectrum(self.patch)
 
+    @cached_property
+    def wide_patch(self) -> Patch:
+        return self.sample.patch(_WIDE_PATCH[len(self.shape)])
+
+    @cached_property
+    def wide_power(self) -> PowerSpectrum:
+        is_same = self.wide_patch.shape == self.patch.shape
+        return self.power if is_same else PowerSpectrum(self.wide_patch)
+
     def _by_decay(self, model: Parametric, onsets: list[int]) -> Estimate | None:
         return fit_to_decay(model, self.sample, onsets) if len(self.shape) == 1 else None
 
@@ -137,15 +146,14 @@ class _Evidence:
         """They count if a PSF that is a little wider, or narrower, fits the spectrum far worse."""
         if not model.has_zeros:
             return None
-        fit = self.power.fit(model, natural=False)
+        power = self.wide_power
+        fit = power.fit(model, natural=False)
         others = [model.psf(fit.parameters + step * model.is_width) for step in (-_APART, _APART)]
-        rivals = [self.power.cost(psf) for psf in (*others, np.ones((1,) * len(self.shape)))]
-        if min(rivals) < fit.cost * (1 + _DECISIVE / self.power.bins):
+        rivals = [power.cost(psf) for psf in (*others, np.ones((1,) * len(self.shape)))]
+        if min(rivals) < fit.cost * (1 + _DECISIVE / power.bins):
             return None
-        # A streak keeps to the same pixels over a range of angles, but no wider than this.
-        limits = np.where(model.is_width, np.inf, 0.5 / max(others[0].shape))
-        variances = np.minimum(_FORMAL**2 * fit.covariance.diagonal(), limits**2)
-        return Estimate.of(model, fit.parameters, np.diag(variances), "the zeros of the spectrum")
+        covariance = _FORMAL**2 * fit.covariance
+        return Estimate.of(model, fit.parameters, covariance, "the zeros of the spectrum")
 
     def _by_edges(self, model: Parametric) -> Estimate:
         """The less that they agree, among themselves or with the spectrum, the narrower the PSF."""

@@ -46,10 +46,10 @@ def fit_to_decay(model: Parametric, sample: Sample, onsets: list[int]) -> Estima
 
     def residuals(x: Array) -> Array:
         psf = response(x)
-        curves = scipy.fft.irfft(decays * scipy.fft.rfft(psf, size), size)
+        curves: Array = scipy.fft.irfft(decays * scipy.fft.rfft(psf, size), size)
         curves = np.roll(curves, -(len(psf) // 2), axis=1)[:, : len(values)][:, measured]
         columns = np.vstack([curves * root, root, -root, values[measured] * root]).T
-        triangle = np.linalg.qr(columns, mode="r")
+        triangle: Array = np.linalg.qr(columns, mode="r")
         amounts = scipy.optimize.nnls(triangle[:, :-1], triangle[:, -1], maxiter=1000)[0]
         return np.append(
             columns @ np.append(amounts, -1), (x[:-1] - model.centre) / model.deviations

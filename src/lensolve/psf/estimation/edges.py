@@ -25,7 +25,7 @@ _LONGEST_STEP = 0.25
 
 
 class EdgeModel:
-    """For PSFs of about this `shape`. Edges are gradients whose square is `strong` times the mean."""
+    """For PSFs of about this `shape`. An edge's squared gradient is `strong` times the mean."""
 
     def __init__(
         self, patch: Patch, noise: float, shape: Shape, strong: float = _STRONG, rim: int = _RIM

@@ -96,10 +96,10 @@ class Shaped(Parametric):
         )
         if width is None:
             self._axes = [[0], [1, 2]] if self._ndim == 3 else [list(range(self._ndim))]
-        rows = []
+        rows: list[Any] = []
         for axes in self._axes:
             name = self._key if len(axes) == self._ndim else f"{self._key}_{_letters(axes, shape)}"
-            widest = max(min(shape[axis] for axis in axes) / (6 if self.has_zeros else 8), 2)
+            widest = max(min(shape[axis] for axis in axes) / (4 if self.has_zeros else 8), 2)
             usual, low, high = np.log(self._scale * np.array([2, _NARROWEST, widest]))
             rows.append((name, True, usual, 3.0, low, high))
         if family.arguments.get("beta", 0) is None:
@@ -142,7 +142,7 @@ class Shaped(Parametric):
 
 
 class Stretched(Parametric):
-    """A centred PSF, made wider or narrower: alike on all axes if `evenly`, else on each its own."""
+    """A centred PSF, made wider or narrower: alike on all axes if `evenly`, else each apart."""
 
     kind = "near"
 
@@ -213,7 +213,11 @@ class Estimate:
     def of(
         cls, model: Parametric, values: Array, covariance: Array, basis: str | None
     ) -> "Estimate":
-        psf, (variances, directions) = model.psf(values), np.linalg.eigh(covariance)
+        psf, covariance = model.psf(values), covariance.copy()
+        if "angle" in model.names:  # a streak keeps to the same pixels over this range at most
+            covariance[-1, :-1] = covariance[:-1, -1] = 0
+            covariance[-1, -1] = min(covariance[-1, -1], max(psf.shape) ** -2.0)
+        variances, directions = np.linalg.eigh(covariance)
         roots = (directions * variances.clip(0) ** 0.5).T
         ends = [[model.psf(model.clipped(values + s * root)) for s in (1, -1)] for root in roots]
         errors = [difference(above, below) / 2 for above, below in ends]

@@ -13,11 +13,13 @@ from .parametric import Estimate, Parametric, Stretched, fitted, resampled
 
 _TOLERANCE = 0.003  # relative, below which a model's misfit counts as noise
 _DEPARTURES = np.geomspace(0.003, 1, 12)  # relative, of the stars from a given PSF, that are tried
-_HIDDEN_WINGS = 0.01  # the share of the light that may be lost in the stars' background
+_HIDDEN_WINGS = 0.007  # the share of the light that may lie past the stars' stamps
+_UNEVEN = 15.0  # how much more their background errs than its noise alone would make it
 
 
 def fit_to_stars(model: Parametric, stars: Distilled) -> Estimate:
-    return Estimate.of(model, *_fit(model, stars), _basis(stars))
+    found = Estimate.of(model, *_fit(model, stars), _basis(stars))
+    return _with_wings(found, stars)
 
 
 def of_stars(stars: Distilled, diameter: Array = 0.0) -> Estimate:
@@ -25,7 +27,7 @@ def of_stars(stars: Distilled, diameter: Array = 0.0) -> Estimate:
     psf = stars.cleaned(diameter)
     model = Stretched(stars.cleaned(), evenly=True)
     errors = Estimate.of(model, model.centre, _fit(model, stars)[1], None).errors
-    return _with_wings(Estimate(psf, errors, "stars", _basis(stars), {}))
+    return _with_wings(Estimate(psf, errors, "stars", _basis(stars), {}), stars)
 
 
 def refined_by_stars(given: Array, stars: Distilled) -> Estimate:
@@ -45,7 +47,7 @@ def refined_by_stars(given: Array, stars: Distilled) -> Estimate:
     doubt = _DEPARTURES[np.argmin(costs)] ** 2 * envelope
     psf = centred_in(found.psf, shape) + centred_in(gap * doubt / (doubt + noise), shape)
     psf = psf.clip(0) if given.min() >= 0 else psf
-    return _with_wings(replace(found, psf=psf / psf.sum()))
+    return replace(found, psf=psf / psf.sum())
 
 
 def _fit(model: Parametric, stars: Distilled) -> tuple[Array, Array]:
@@ -77,8 +79,11 @@ def _fit(model: Parametric, stars: Distilled) -> tuple[Array, Array]:
     return model.clipped(parameters), covariance * (1 + excess)
 
 
-def _with_wings(found: Estimate) -> Estimate:
-    return found.with_errors(_HIDDEN_WINGS * (1 / found.psf.size - found.psf))
+def _with_wings(found: Estimate, stars: Distilled) -> Estimate:
+    """With the error of the light that is too spread out to tell from the stars' background."""
+    formal = (stars.psf.size / np.median(stars.precision)) ** 0.5
+    share = min(np.hypot(_HIDDEN_WINGS, _UNEVEN * formal), 0.3)
+    return found.with_errors(share * (1 / found.psf.size - found.psf))
 
 
 def _basis(stars: Distilled) -> str:

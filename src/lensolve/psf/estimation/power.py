@@ -40,7 +40,7 @@ class PowerSpectrum:
         sides = [min(n - 1, int(np.clip(n // 2, *_SIDES[values.ndim]))) for n in values.shape]
         self._torus = torus = Torus(tuple(scipy.fft.prev_fast_len(n, True) for n in sides))
         window = reduce(np.multiply.outer, [np.hanning(n + 2)[1:-1] for n in torus.shape])
-        window = np.float32(window / np.linalg.norm(window))
+        window = (window / np.linalg.norm(window)).astype(np.float32)
         counts = [
             max(round(2 * n / side) - 1, 1)
             for n, side in zip(values.shape, torus.shape, strict=True)

@@ -15,7 +15,7 @@ class Torus:
         lines = [*map(np.fft.fftfreq, shape[:-1]), np.fft.rfftfreq(shape[-1])]
         self.waves = np.ix_(*(np.float32(2 * np.sin(np.pi * line)) for line in lines))
         #: The power of the gradient, which is kept from zero.
-        self.roughness = sum(wave**2 for wave in self.waves).clip(1e-7)
+        self.roughness: Array = np.maximum(sum(wave**2 for wave in self.waves), 1e-7)
 
     @classmethod
     def round(cls, patch: Shape, psf: Shape) -> "Torus":

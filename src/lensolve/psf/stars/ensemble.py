@@ -29,7 +29,7 @@ def core_centre(psf: Array) -> Array:
 
 
 class Ensemble:
-    """Stamps of this `reach` round the `peaks`, most of which have about this full `width`.
+    """Stamps of this `reach` round the `peaks`, which mostly have this full `width`.
 
     Attributes
     ----------
@@ -51,7 +51,7 @@ class Ensemble:
         self._stiffness = (width / _SUPPLE) ** 8 / 16**2 * (self.fineness > 1)
         self._data, self._measured = self._stamps(values), self._stamps(measured)
         grid = np.ix_(*(np.arange(-r, r + 1, dtype=np.float32) for r in reach))
-        self._core = sum((x / w) ** 2 for x, w in zip(grid, width, strict=True)) <= 1
+        self._core = np.less_equal(sum((x / w) ** 2 for x, w in zip(grid, width, strict=True)), 1)
         flat = np.ones(self._core.shape, np.float32)
         self._ground = [flat, *(flat * x / x.max() for x in grid)]
         self._grid, self._axes = grid, tuple(range(1, 1 + values.ndim))

@@ -73,7 +73,7 @@ def band_pass(values: Array, width: Array) -> tuple[Array, Array]:
 def find_peaks(
     values: Array, detail: Array, noise: Array, width: Array, reach: Array, most: int
 ) -> Peaks:
-    """The `most` highest, but for cosmic rays, and for rings and lobes within `reach` of another."""
+    """The `most` highest, but for cosmic rays, and rings and lobes within `reach` of another."""
     box = [int(max(w / 2, 1)) * 2 + 1 for w in width]
     found = _measured(values, _maxima(detail, detail - _SIGNIFICANT * noise, box)[:most])
     found = found.take((found.widths[:, -2:] > np.maximum(0.6 * width[-2:], _SHARPEST)).all(axis=1))
@@ -92,7 +92,7 @@ def find_peaks(
 def _measured(values: Array, places: Array) -> Peaks:
     places = _climbed(values, places)
     profiles = [_profile(values, places, axis) for axis in range(values.ndim)]
-    widths, heights = np.moveaxis(profiles, 0, -1)
+    widths, heights = np.moveaxis(np.array(profiles), 0, -1)
     return Peaks(places, heights.min(axis=1), widths)
 
 

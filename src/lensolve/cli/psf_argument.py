@@ -1,0 +1,175 @@
+"""From `--psf` and the options that go with it to the PSF that `deconvolve` takes."""
+
+from typing import Any
+
+import numpy as np
+
+import lensolve as ls
+
+from .. import io
+from .._typing import Array
+from ..io.dataset import IMMERSIONS
+from ..io.matching import each_psf
+from ..io.units import MICROMETRE, in_base_unit
+from ..psf.unknown import Blind, Stars, UnknownPsf
+from .data import read_beside
+from .inputs import each_given, split_part
+from .options import MICROSCOPES, OPTICS, PSF_SHAPES, flag
+
+Settings = dict[str, Any]
+_WIDEST = 181  # samples across the PSF of a widefield stack; the light beyond is nearly even
+
+
+def psf_argument(settings: Settings, data: io.Dataset, axes: tuple[int, ...]) -> Any:
+    """One PSF; or one for each frame, as numbers on the data's axes or objects on the frames'."""
+    specs = each_given(settings["psf"])
+    _check_options_apply(specs, settings)
+    frames = [axis for axis in range(data.values.ndim) if axis not in axes]
+    channels = _channel_axis(data, frames, len(specs))
+    if len(specs) == 1 and not is_file(specs[0]) and specs[0].lower() in MICROSCOPES:
+        specs *= 1 if channels is None else data.values.shape[channels]
+    made = [_made(spec, settings, data, axes, c, len(specs)) for c, spec in enumerate(specs)]
+    if len(made) == 1:
+        return made[0]
+    if any(
+        np.ndim(one) > len(axes) or one.dtype == object
+        for one in made
+        if isinstance(one, np.ndarray)
+    ):
+        raise ValueError(f"each --psf must be one PSF, with the {len(axes)} blurred axes")
+    return np.fromiter(made, object).reshape([-1 if axis == channels else 1 for axis in frames])
+
+
+def is_file(spec: str) -> bool:
+    name, colon, _ = spec.partition(":")
+    is_word = name.replace("-", "").isalpha() and (len(name) > 1 or not colon)  # not a drive
+    return split_part(spec)[0].exists() or not is_word
+
+
+def voxel_of(
+    settings: Settings, data: io.Dataset, axes: tuple[int, ...]
+) -> tuple[float, ...] | None:
+    """In micrometres."""
+    if voxel := settings["voxel"]:
+        if len(voxel) != len(axes):
+            raise ValueError(f"--voxel takes {len(axes)} sides here, one for each blurred axis")
+        return voxel
+    steps = [in_base_unit(abs(data.axes[axis].step or 0), data.axes[axis].unit) for axis in axes]
+    is_known = all(size and unit == MICROMETRE for size, unit in steps)
+    return tuple(size for size, _ in steps) if is_known else None
+
+
+def _check_options_apply(specs: tuple[str, ...], settings: Settings) -> None:
+    kinds = {"a file" if is_file(spec) else spec.lower() for spec in specs}
+    takers = {name: [kind] for kind, names in MICROSCOPES.items() for name in names}
+    takers |= dict.fromkeys(OPTICS, list(MICROSCOPES))
+    takers |= {"bead_size": ["beads", "stars"], "psf_oversampling": ["a file"]}
+    for name, fitting in takers.items():
+        if settings[name] is not None and kinds.isdisjoint(fitting):
+            raise ValueError(f"{flag(name)} applies only if --psf is {' or '.join(fitting)}")
+
+
+def _channel_axis(data: io.Dataset, frames: list[int], count: int) -> int | None:
+    """The one that `count` PSFs lie along. Channels and colours come before any other frames."""
+    shape, ordered = data.values.shape, sorted(frames, key=lambda a: data.labels[a] not in "CS")
+    if count == 1:
+        return next((axis for axis in ordered if data.labels[axis] in "CS"), None)
+    if (axis := next((axis for axis in ordered if shape[axis] == count), None)) is None:
+        raise ValueError(
+            f"--psf is given {count} times, but {data.path} has shape {shape} and axes "
+            f"{data.labels}, with no {count} channels; name the blurred axes with --axes"
+        )
+    return axis
+
+
+def _made(
+    spec: str, settings: Settings, data: io.Dataset, axes: tuple[int, ...], channel: int, count: int
+) -> Any:
+    kind = spec.lower()
+    if is_file(spec):
+        factor = settings["psf_oversampling"] or ((1.0,) if settings["ignore_steps"] else None)
+        psf = io.match_psf(read_beside(spec, len(axes)), data, axes, factor)
+    elif kind in MICROSCOPES:
+        psf = _microscope(kind, settings, data, axes, channel, count)
+    elif kind in ("stars", "beads"):
+        psf = Stars(_bead_diameter(settings, data, axes))
+    else:
+        psf = Blind() if kind == "blind" else _shape(spec, len(axes))
+    if settings["refine"] and isinstance(psf, UnknownPsf):
+        raise ValueError(f"--psf {spec} is estimated already, so leave out --refine")
+    return each_psf(ls.psf.near, psf, axes) if settings["refine"] else psf
+
+
+def _shape(spec: str, ndim: int) -> Any:
+    name, _, numbers = spec.lower().partition(":")
+    numbers = numbers or ("auto,auto" if name in ("moffat", "motion") else "auto")
+    try:
+        sizes = [None if number == "auto" else float(number) for number in numbers.split(",")]
+    except ValueError:
+        sizes = []
+    match name, sizes:
+        case "gaussian", [sigma]:
+            return ls.psf.gaussian(sigma, ndim=ndim)
+        case "gaussian", [_, *_]:
+            return ls.psf.gaussian(sizes)
+        case ("moffat", [_] | [_, _]) | ("airy" | "disk", [_]):
+            return getattr(ls.psf, name)(*sizes, ndim=min(ndim, 2))
+        case "motion", [length, angle]:
+            return ls.psf.motion(length, angle)
+    raise ValueError(
+        f"--psf {spec} is neither a file nor a shape: {PSF_SHAPES}; nor is it "
+        f"{', '.join(MICROSCOPES)}, stars, beads or blind"
+    )
+
+
+def _microscope(
+    kind: str, settings: Settings, data: io.Dataset, axes: tuple[int, ...], channel: int, count: int
+) -> Array:
+    if len(axes) < 2:
+        raise ValueError(f"--psf {kind} is for images and stacks")
+    known = data.channels[channel] if channel < len(data.channels) else io.Channel()
+
+    def wavelength(name: str, nanometres: float | None) -> float | None:
+        if not (given := settings[name]):
+            return nanometres and nanometres / 1000
+        if len(given) not in (1, count):
+            raise ValueError(f"{flag(name)} takes one number, or one for each of {count} channels")
+        return given[channel % len(given)]
+
+    needed = {
+        "na": settings["na"] or data.objective.na,
+        "wavelength": wavelength("wavelength", known.emission),
+        "immersion": _index(settings["immersion"]) or data.objective.immersion,
+        "voxel": voxel_of(settings, data, axes),
+    } | ({"sheet": settings["sheet"]} if kind == "light-sheet" else {})
+    if missing := [flag(name) for name, value in needed.items() if value is None]:
+        source = f", which {data.path} does not give" if data.path else ""
+        raise ValueError(f"--psf {kind} needs {', '.join(missing)}{source}")
+    further = {name: settings[name] for name in ("sample_index", "depth")}
+    if kind == "confocal":
+        excitation = wavelength("excitation", known.excitation)
+        further |= {"excitation": excitation, "pinhole": settings["pinhole"]}
+    if kind == "widefield" and len(axes) == 3 and data.path:  # every plane lights every other
+        planes, *sides = (data.values.shape[axis] for axis in axes)
+        further["shape"] = (2 * planes - 1, *(min(2 * side - 1, _WIDEST) for side in sides))
+    given = {name: value for name, value in further.items() if value is not None}
+    return getattr(ls.psf, kind.replace("-", "_"))(**needed, **given)
+
+
+def _index(medium: str | None) -> float | None:
+    try:
+        return None if medium is None else IMMERSIONS.get(medium.lower()) or float(medium)
+    except ValueError:
+        media = ", ".join(IMMERSIONS)
+        raise ValueError(f"--immersion {medium} is neither a number nor one of {media}") from None
+
+
+def _bead_diameter(settings: Settings, data: io.Dataset, axes: tuple[int, ...]) -> Any:
+    """In samples, along each axis."""
+    if not (size := settings["bead_size"]):
+        return 0.0
+    if not 0 < size < np.inf or not (voxel := voxel_of(settings, data, axes)):
+        raise ValueError(
+            "--bead-size is a diameter in micrometres, and needs the size of a --voxel"
+        )
+    return tuple(size / side for side in voxel)
