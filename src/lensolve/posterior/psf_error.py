@@ -14,7 +14,10 @@ class PsfError:
 
     def __init__(self, curvature: Hessian, x: Array, changes: tuple[Array, ...]) -> None:
         data, grid = curvature.data, curvature.grid
-        scene, self._device = grid.array(x[curvature.model.frame]), grid.device
+        scene, self._device = (
+            grid.device.xp.ascontiguousarray(x[curvature.model.frame]),
+            grid.device,
+        )
         self._responses = []
         for change in filter(lambda change: change.any(), changes):
             blur = Convolution(

@@ -70,6 +70,11 @@ def centroid(psf: Array) -> Array:
     return np.array(scipy.ndimage.center_of_mass(psf))
 
 
+def core_centre(psf: Array) -> Array:
+    """The centroid of its square above a tenth of the peak, where there is little noise."""
+    return centroid((psf - psf.max() / 10).clip(0).astype(float) ** 2)
+
+
 def find_companion(psf: Array) -> Array | None:
     """Where a second image of the core stands alone, off the axis, with none opposite it.
 

@@ -8,6 +8,7 @@ from .denoising import above_noise
 
 _FLAT = 0.12  # wings that fall even as slowly as 1/r change by more across the outskirts
 _NOISELESS = 1e-5  # of the level; float32 rounds by less
+_CONSERVED = 0.1  # the least share of the focal plane's light that a crop of a cone holds
 _FAINT_HALO = 0.01  # of the peak
 
 
@@ -105,12 +106,15 @@ def background_drift(psf: Array) -> Array:
     places = np.indices(rim.shape, float)
     terms = np.array([np.ones(rim.shape), *(place - place[rim].mean() for place in places)])
     fit = np.linalg.lstsq(terms[:, rim].T, planes[:, rim].T)[0]
-    fit[0] = plane_drift(fit[0], focus[0]) if focus else 0
+    fit[0] = plane_drift(fit[0], planes.mean(axis=(1, 2)), focus[0]) if focus else 0
     return np.tensordot(fit.T, terms, 1).reshape(psf.shape)
 
 
-def plane_drift(levels: Array, focus: int) -> Array:
-    """The planes' background `levels`, less the defocused light that raises both sides of them."""
+def plane_drift(levels: Array, means: Array, focus: int) -> Array:
+    """The planes' background `levels`, less the defocused light that raises both sides of them.
+
+    Such light is conserved, so it counts only as far as the planes' `means` have kept it.
+    """
     reach, planes = min(focus, len(levels) - 1 - focus), np.arange(len(levels))
     if reach < 2:
         return np.full(len(levels), levels[focus])
@@ -124,7 +128,11 @@ def plane_drift(levels: Array, focus: int) -> Array:
     shown = np.interp(abs(planes - focus), [0, *away], [0, *(rise > 3 * flicker)])
     # Spherical aberration makes the two sides differ, so each keeps its own rise.
     haze = np.minimum(level - level[focus], 2 * np.interp(abs(planes - focus), away, rise))
-    return levels - shown * haze
+    haze = (shown * haze).clip(0, max(whole := means[focus] - levels[focus], 0))
+    kept = means - levels + haze > _CONSERVED * whole
+    for side in kept[focus:], kept[focus::-1]:
+        np.logical_and.accumulate(side, out=side)
+    return levels - haze * kept
 
 
 def _asymmetry(psf: Array) -> float:

@@ -1,6 +1,5 @@
 """Which evidence determines a PSF: stars, the rise of a decay, the spectrum's zeros, or edges."""
 
-from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -9,19 +8,18 @@ import scipy
 
 from ..._errors import DataError
 from ..._typing import Array
-from ..centring import difference
 from ..checks import PreparedPsf, prepare_psf
 from ..shapes import disk, gaussian, motion
 from ..stars import distil
 from ..stars.distilling import NO_SOURCE, check_beads
 from ..unknown import Family, Near, Stars, UnknownPsf
 from .decay import fit_to_decay
-from .edges import fit_edges
 from .parametric import Estimate, Parametric, Shaped, Stretched
 from .points import fit_to_stars, of_stars, refined_by_stars
-from .power import PowerFit, PowerSpectrum
+from .power import PowerSpectrum
 from .sample import Patch, Sample
 from .shake import find_trail, refined
+from .width import FORMAL, Width
 
 #: The largest patch that is searched for edges, by the number of axes; and for a long blur.
 _PATCH = {1: (8192,), 2: (288, 288), 3: (32, 80, 80)}
@@ -31,10 +29,6 @@ _SMALLEST_FRAME = 12
 #: Stars set the PSF if so many agree, and if they are this share of the data's detail.
 _FEWEST_STARS, _STARLIT = 3, 0.35
 _APART, _DECISIVE = 0.2, 25.0  # in the logarithm of the width, and in chi-square
-#: Of the logarithm of a width from edges: its least error, the factor on its formal one, the error
-#: of a single edge, and the error from which it counts as undetermined.
-_LEAST_ERROR, _FORMAL, _ONE_EDGE, _UNDETERMINED = 0.06, 3.0, 0.4, 0.25
-_NATURAL_BIAS, _NATURAL_ERROR = 0.04, 0.05  # the same of a width from the power spectrum
 #: The deviation of a sharp picture's own Gaussian blur: nearly always, and at most.
 _CRISP, _SHARP = 0.76, 0.9
 #: On the misfit of each kind of blur, against a Gaussian's. A trail can fit any spectrum a little.
@@ -64,10 +58,10 @@ class _Evidence:
 
     def family(self, model: Parametric) -> Estimate:
         if self.is_tiny:
-            return _cautious(model, model.centre, np.diag(model.deviations**2).clip(0, 0.5))
+            return Width.unseen(model).estimate()
         if stars := distil(self.sample.data, fewest=_FEWEST_STARS, least_share=_STARLIT):
             return fit_to_stars(model, stars)
-        return self._by_decay(model, []) or self._by_zeros(model) or self._by_edges(model)
+        return self._by_decay(model, []) or self._by_zeros(model) or self._width(model).estimate()
 
     def near(self, given: PreparedPsf) -> Estimate:
         psf = given.centred()
@@ -75,7 +69,7 @@ class _Evidence:
             raise ValueError(f"the PSF has {psf.ndim} axes, but a frame has {len(self.shape)}")
         model = Stretched(psf, evenly=True)
         if self.is_tiny:
-            return _cautious(model, model.centre, np.diag(model.deviations**2))
+            return Width.unseen(model).estimate()
         if stars := distil(self.sample.data, fewest=2, least_share=_STARLIT):
             found = refined_by_stars(psf, stars)
             # Objects that are far wider than the given PSF are not points.
@@ -87,11 +81,11 @@ class _Evidence:
         onsets = [round(given.given_origin[0])] * (given.given_shape == self.shape) + [0]
         if decay := self._by_decay(model, onsets):
             return decay
-        if model.is_trail:
+        if model.is_trail and self.patch.is_usable:
             trail = refined(self.patch, self.power.noise, np.pad(psf.clip(0), 2))
             best = min(psf, trail, key=self.power.cost)
             return _of_trail(best, "near", "edges")
-        return self._by_zeros(model) or self._by_edges(model)
+        return self._by_zeros(model) or self._width(model).estimate()
 
     def stars_alone(self, diameter: Array) -> Estimate:
         if self.is_tiny or not (stars := distil(self.sample.data)):
@@ -109,16 +103,16 @@ class _Evidence:
         found = [one for shape in shapes if (one := self._by_zeros(Shaped(shape, self.shape)))]
         patch, power = self.wide_patch, self.wide_power
         side = min(int(np.clip(min(patch.shape) / 7, *_TRAIL_SIDES)), min(patch.shape) // 3) | 1
-        if side >= _TRAIL_SIDES[0] // 2:
+        if side >= _TRAIL_SIDES[0] // 2 and patch.is_usable:
             found.append(_of_trail(find_trail(patch, power.noise, side), "blind", "edges"))
-        blur = self._by_decay(smooth, []) or self._by_edges(smooth)
-        sigma = blur.parameters["sigma"][0] if blur.basis else np.inf
+        width = self._width(smooth)
+        blur, sigma = self._by_decay(smooth, []) or width.estimate(), np.exp(width.values[0])
         # Repeating patterns in a sharp picture can pass for a blur, so there it takes more.
         bar = power.fit(smooth, natural=True).cost * min(sigma / _CRISP, 1) ** 2
         costs = [power.cost(one.psf, natural=True) * _HANDICAPS[one.kind] for one in found]
         if min(costs, default=np.inf) < bar:
             return found[int(np.argmin(costs))]
-        if sigma < _SHARP:
+        if blur.basis == "edges" and sigma < _SHARP:
             return Estimate(np.ones((1,) * ndim), [], "none", "edges, which are sharp", {})
         return blur
 
@@ -144,7 +138,7 @@ class _Evidence:
 
     def _by_zeros(self, model: Parametric) -> Estimate | None:
         """They count if a PSF that is a little wider, or narrower, fits the spectrum far worse."""
-        if not model.has_zeros:
+        if not (model.has_zeros and self.patch.is_usable):
             return None
         power = self.wide_power
         fit = power.fit(model, natural=False)
@@ -152,44 +146,12 @@ class _Evidence:
         rivals = [power.cost(psf) for psf in (*others, np.ones((1,) * len(self.shape)))]
         if min(rivals) < fit.cost * (1 + _DECISIVE / power.bins):
             return None
-        covariance = _FORMAL**2 * fit.covariance
+        covariance = FORMAL**2 * fit.covariance
         return Estimate.of(model, fit.parameters, covariance, "the zeros of the spectrum")
 
-    def _by_edges(self, model: Parametric) -> Estimate:
-        """The less that they agree, among themselves or with the spectrum, the narrower the PSF."""
-        natural: PowerFit = self.power.fit(model, natural=True)
-        values, covariance, count = fit_edges(
-            self.patch, self.power.noise, model, natural.parameters
-        )
-        gaps = (natural.parameters - _NATURAL_BIAS - values) * model.is_width
-        formal = _FORMAL**2 * covariance.diagonal()
-        doubts = (_LEAST_ERROR**2 + _ONE_EDGE**2 / count + gaps**2 / 8) * model.is_width
-        covariance = _FORMAL**2 * covariance + np.diag(doubts)
-        errors = covariance.diagonal() ** 0.5 * model.is_width
-        if errors.max() > _UNDETERMINED:
-            return _cautious(model, values, covariance)
-        # The spectrum has its say in an image, the more so the fewer edges its texture has.
-        share = formal / (formal + _NATURAL_ERROR**2) * (len(self.shape) == 2)
-        values = values + share * gaps.clip(None, 0.35) - (errors - 2 * _LEAST_ERROR).clip(0)
-        # Edges have weighed the prior against their formal errors only.
-        kept = model.deviations**2 / (model.deviations**2 + errors**2)
-        values = model.clipped(model.centre + kept * (values - model.centre))
-        return Estimate.of(model, values, covariance * np.outer(kept, kept) ** 0.5, "edges")
-
-
-def _cautious(model: Parametric, values: Array, covariance: Array) -> Estimate:
-    """A given PSF stays as it is, and a shape is as narrow as can be. `values` may yet be true."""
-    if model.kind == "near":
-        return Estimate.of(model, model.centre, np.diag(model.deviations**2), None)
-    narrow = np.where(model.is_width, model.bounds[0], values)
-    found = Estimate.of(model, narrow, covariance, None)
-    limits = {name: float(np.exp(value)) for name, value in zip(model.names, values, strict=True)}
-    widths = {
-        k: (found.parameters[k][0], limits[k])
-        for k in np.array(model.names)[model.is_width].tolist()
-    }
-    error = difference(model.psf(model.clipped(values)), found.psf)
-    return replace(found, errors=[error], parameters=found.parameters | widths)
+    def _width(self, model: Parametric) -> Width:
+        is_usable = self.patch.is_usable
+        return Width.of(model, self.patch, self.power) if is_usable else Width.unseen(model)
 
 
 def _of_trail(psf: Array, kind: str, basis: str) -> Estimate:

@@ -31,23 +31,18 @@ def fit_to_decay(model: Parametric, sample: Sample, onsets: list[int]) -> Estima
     first = model.psf(start)
     # Half the response's light has come by the middle of the rise.
     onset = round(middle - (np.argmax(first.cumsum() >= 0.5) - len(first) // 2))
-    time, root = (
-        np.arange(len(values)) - onset,
-        1 / np.hypot(sample.deviations, _TOLERANCE * values)[measured],
-    )
+    root = 1 / np.hypot(sample.deviations, _TOLERANCE * values)[measured]
+    delays, farthest = np.flatnonzero(measured) - onset, 3 * width + 3
     lifetimes = np.geomspace(max(width / 2, 1), 2 * len(values), _LIFETIMES)[:, None]
-    size = scipy.fft.next_fast_len(len(values) + 2 * len(first), True)
-    decays = scipy.fft.rfft(np.exp(-time.clip(0) / lifetimes) * (time >= 0), size)
-
-    def response(x: Array) -> Array:
-        return _shifted(
-            model.psf(model.clipped(x[:-1])), float(x[-1].clip(-3 * width - 3, 3 * width + 3))
-        )
+    room = len(first) + 2 * int(farthest) + 8  # for half of any response that is tried
+    span = max(delays[-1], 0) + room
+    size = scipy.fft.next_fast_len(span + 2 * room + max(-delays[0], 0), True)
+    decays = scipy.fft.rfft(np.exp(-np.arange(span) / lifetimes), size)
 
     def residuals(x: Array) -> Array:
-        psf = response(x)
+        psf = _shifted(model.psf(model.clipped(x[:-1])), float(x[-1].clip(-farthest, farthest)))
         curves: Array = scipy.fft.irfft(decays * scipy.fft.rfft(psf, size), size)
-        curves = np.roll(curves, -(len(psf) // 2), axis=1)[:, : len(values)][:, measured]
+        curves = curves[:, delays + len(psf) // 2]
         columns = np.vstack([curves * root, root, -root, values[measured] * root]).T
         triangle: Array = np.linalg.qr(columns, mode="r")
         amounts = scipy.optimize.nnls(triangle[:, :-1], triangle[:, -1], maxiter=1000)[0]

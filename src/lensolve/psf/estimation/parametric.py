@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,7 @@ import scipy
 
 from ..._typing import Array, Shape
 from ..centring import difference
-from ..core import find_core
+from ..core import core_centre, find_core
 from ..shapes import offsets
 from ..unknown import Family
 
@@ -148,6 +148,8 @@ class Stretched(Parametric):
 
     def __init__(self, given: Array, evenly: bool) -> None:
         self._given, axes = given, range(given.ndim)
+        #: The core stays where it is, which may be far from the origin.
+        self._pivot = core_centre(given) - np.array(given.shape) // 2
         lines = (np.moveaxis(given, a, 0).reshape(given.shape[a], -1).sum(axis=1) for a in axes)
         spectra = [abs(np.fft.rfft(line, 4 * len(line))) for line in lines]
         self.has_zeros = any((h - np.minimum.accumulate(h)).max() > _REBOUND for h in spectra)
@@ -170,8 +172,10 @@ class Stretched(Parametric):
         wanted = (
             shape or 2 * np.ceil(np.array(psf.shape) // 2 * np.maximum(factors, 1)).astype(int) + 1
         )
-        for axis, (size, factor) in enumerate(zip(wanted, factors, strict=True)):
-            psf = resampled(psf, offsets(size) / factor, axis)
+        for axis, (size, factor, pivot) in enumerate(
+            zip(wanted, factors, self._pivot, strict=True)
+        ):
+            psf = resampled(psf, (offsets(size) - pivot) / factor + pivot, axis)
         psf = psf.clip(0) if self._given.min() >= 0 else psf
         return psf / psf.sum()
 
@@ -230,9 +234,6 @@ class Estimate:
             )
             parameters[name] = (float(pair[0]), float(pair[1]))
         return cls(psf, errors, model.kind, basis, parameters)
-
-    def with_errors(self, *errors: Array) -> "Estimate":
-        return replace(self, errors=[*self.errors, *errors])
 
     def record(self) -> dict[str, Any]:
         parameters = {

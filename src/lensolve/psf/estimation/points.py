@@ -5,10 +5,10 @@ from dataclasses import replace
 import numpy as np
 
 from ..._typing import Array
-from ..centring import centred_in
+from ..centring import centred_in, difference
+from ..core import core_centre
 from ..shapes import offsets
 from ..stars import Distilled
-from ..stars.ensemble import core_centre
 from .parametric import Estimate, Parametric, Stretched, fitted, resampled
 
 _TOLERANCE = 0.003  # relative, below which a model's misfit counts as noise
@@ -18,16 +18,16 @@ _UNEVEN = 15.0  # how much more their background errs than its noise alone would
 
 
 def fit_to_stars(model: Parametric, stars: Distilled) -> Estimate:
-    found = Estimate.of(model, *_fit(model, stars), _basis(stars))
-    return _with_wings(found, stars)
+    parameters, covariance, misfit = _fit(model, stars)
+    found = Estimate.of(model, parameters, covariance, _basis(stars))
+    # What the shape cannot follow, beyond the noise, is an error of it too.
+    shortfall = difference(stars.cleaned(), found.psf) * max(1 - 1 / misfit, 0) ** 0.5
+    return replace(found, errors=[*found.errors, shortfall, _wings(found.psf, stars)])
 
 
 def of_stars(stars: Distilled, diameter: Array = 0.0) -> Estimate:
-    """Their own PSF, with the error of its width."""
     psf = stars.cleaned(diameter)
-    model = Stretched(stars.cleaned(), evenly=True)
-    errors = Estimate.of(model, model.centre, _fit(model, stars)[1], None).errors
-    return _with_wings(Estimate(psf, errors, "stars", _basis(stars), {}), stars)
+    return Estimate(psf, _errors(psf, stars), "stars", _basis(stars), {})
 
 
 def refined_by_stars(given: Array, stars: Distilled) -> Estimate:
@@ -47,11 +47,11 @@ def refined_by_stars(given: Array, stars: Distilled) -> Estimate:
     doubt = _DEPARTURES[np.argmin(costs)] ** 2 * envelope
     psf = centred_in(found.psf, shape) + centred_in(gap * doubt / (doubt + noise), shape)
     psf = psf.clip(0) if given.min() >= 0 else psf
-    return replace(found, psf=psf / psf.sum())
+    return replace(found, psf=psf / psf.sum(), errors=_errors(psf / psf.sum(), stars))
 
 
-def _fit(model: Parametric, stars: Distilled) -> tuple[Array, Array]:
-    """The parameters and their covariance. The stars' PSF may have any scale and any pedestal."""
+def _fit(model: Parametric, stars: Distilled) -> tuple[Array, Array, float]:
+    """The parameters, their covariance and the reduced chi-square, for any scale and pedestal."""
     seen = stars.psf.ravel()
     root = (1 / stars.precision.ravel().clip(1e-300) + (_TOLERANCE * seen) ** 2) ** -0.5
 
@@ -74,16 +74,21 @@ def _fit(model: Parametric, stars: Distilled) -> tuple[Array, Array]:
         turns = [np.append(start[:-1], angle) for angle in np.arange(8) * np.pi / 8]
         start = min(turns, key=lambda guess: np.sum(residuals(guess) ** 2))
     parameters, covariance, cost = fitted(residuals, start, jacobian, steps=15)
-    # A shape that does not quite fit errs alike over its whole core.
-    excess = max(cost - seen.size, 0) / np.count_nonzero(seen > seen.max() / 2)
-    return model.clipped(parameters), covariance * (1 + excess)
+    misfit = max(cost / seen.size, 1)
+    return model.clipped(parameters), covariance * misfit, misfit
 
 
-def _with_wings(found: Estimate, stars: Distilled) -> Estimate:
-    """With the error of the light that is too spread out to tell from the stars' background."""
+def _errors(psf: Array, stars: Distilled) -> list[Array]:
+    """Those of a PSF that follows the stars closely: of its width, and of its wings."""
+    model = Stretched(psf, evenly=True)
+    variances = np.diag([1 / np.sum(stars.precision * stars.psf**2)] * len(model.centre))
+    return [*Estimate.of(model, model.centre, 2 * variances, None).errors, _wings(psf, stars)]
+
+
+def _wings(psf: Array, stars: Distilled) -> Array:
+    """The error of the light that is too spread out to tell from the stars' background."""
     formal = (stars.psf.size / np.median(stars.precision)) ** 0.5
-    share = min(np.hypot(_HIDDEN_WINGS, _UNEVEN * formal), 0.3)
-    return found.with_errors(share * (1 / found.psf.size - found.psf))
+    return min(np.hypot(_HIDDEN_WINGS, _UNEVEN * formal), 0.3) * (1 / psf.size - psf)
 
 
 def _basis(stars: Distilled) -> str:

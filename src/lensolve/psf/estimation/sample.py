@@ -1,13 +1,14 @@
 """The part of a frame from which its PSF is estimated."""
 
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 import scipy
 
 from ..._readings import PreparedData
 from ..._typing import Array, Shape
+
+_SPARSE = 0.75  # the share of known samples round a known one
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,7 +45,13 @@ class Patch:
             values, filled = np.where(filled, values, means * reached), filled | reached
         return cls(values, known)
 
-    @cached_property
+    @property
+    def is_usable(self) -> bool:
+        """Whether it varies at all, and has few enough gaps that filling them fakes no blur."""
+        known = scipy.ndimage.uniform_filter(np.float32(self.known), 5)[self.known]
+        return bool(self.values.any() and known.mean() > _SPARSE)
+
+    @property
     def shape(self) -> Shape:
         return self.values.shape
 

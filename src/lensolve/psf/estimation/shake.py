@@ -16,24 +16,24 @@ from .sample import Patch
 from .torus import Torus, gradient, gradient_adjoint
 
 # The tuned numbers, chosen on simulated shake of photographs that no benchmark here reports.
-_SHRINKING, _SMALLEST = 2**0.5, 5  # from level to level; the PSF's side at the coarsest
+_SHRINKING, _SMALLEST = 2**0.5, 7  # from level to level; the PSF's side at the coarsest
 _CONTRAST_LAG = 8  # the distance over which the scene's unit of contrast is taken
 #: The price of a gradient, in contrast squared: at the coarsest level, at the finest, at the end.
-_FIRST_PRICE, _FINE_PRICE, _LAST_PRICE = 2.1, 0.11, 0.029
-_NOISE_PRICE = 3.8  # added to that, in variances of the noise
-_ALTERNATIONS, _SPLITS, _PROJECTIONS = 12, 6, 25
-_START, _LOOSEST, _TIGHTEST = 0.11, 0.87, 2.0  # of the splitting's weight; the first two in prices
+_FIRST_PRICE, _FINE_PRICE, _LAST_PRICE = 0.6, 0.12, 0.026
+_NOISE_PRICE = 3.2  # added to that, in variances of the noise
+_ALTERNATIONS, _SPLITS, _PROJECTIONS = 16, 8, 25
+_START, _LOOSEST, _TIGHTEST = 0.11, 0.6, 1.3  # of the splitting's weight; the first two in prices
 _MEMORY, _MOMENTUM = 0.5, 0.5  # of the splitting's dual; of the PSF between alternations
-_RIDGE, _SMOOTHING = 0.025, 0.03  # on the PSF, in prices
-_FAINT, _STRAY = 0.03, 0.03  # of the peak; the share of the light in a piece that is dropped
-_ROUNDS, _WARM_UP = 20, 3  # of refinement
-_STRONG, _SOFTNESS, _SPARSITY = 3.6, 0.35, 4.8  # an edge's squared gradient and width; deviations
-_NOISE_MARGIN = 1.45
-_RESTRAINT = 1.0  # the factor on the information, which shortens each step
-_EVENNESS, _TIE = 0.001, 0.1  # the weights of the PSF's bending and of its sum, in that information
-_FLANK = 0.03  # of the peak, below which the L1 penalty sets in
-_EMPHASIS = 0.87  # the power of the roughness by which frequencies are weighed
-_MOST_UNKNOWNS = 700
+_RIDGE, _SMOOTHING = 0.012, 0.009  # on the PSF, in prices
+_EMPHASIS = 0.72  # the power of the roughness by which frequencies are weighed
+_FAINT, _STRAY = 0.036, 0.024  # of the peak; the share of the light in a piece that is dropped
+
+# Those of the refinement.
+_ROUNDS, _WARM_UP, _MOST_UNKNOWNS = 16, 3, 700
+_STRONG, _SOFTNESS = 2.2, 0.29  # an edge's squared gradient, over the mean; and its deviation
+_NOISE_MARGIN, _RESTRAINT = 1.65, 1.45  # factors on the noise's variance and on the information
+_EVENNESS, _TIE = 3e-4, 0.4  # the weights of the PSF's bending and of its sum, in that information
+_SPARSITY, _FLANK = 3.7, 0.08  # the L1 penalty, in deviations; the share of the peak that halves it
 
 
 def find_trail(patch: Patch, noise: float, side: int) -> Array:

@@ -21,6 +21,7 @@ _REACH = {1: [5], 2: [5, 5], 3: [6, 10, 10]}
 _LEAST_REACH = 8
 _MOST_STARS, _MOST_SAMPLES = 150, 2**22  # in all their stamps
 _CLEAR = 10.0  # a star's peak over the scatter round it
+_COMPACT = 0.45  # the least share of a star's light that lies within a full width of it
 _LARGEST_BEAD = 1.15  # over its image's full width; there its spectrum has a zero in the pass band
 
 NO_SOURCE = (
@@ -42,11 +43,23 @@ class Distilled:
 
     def cleaned(self, diameter: Array = 0.0) -> Array:
         """Without its noise, or the width that comes of beads of this `diameter`."""
-        psf = _without_bead(self.psf, diameter) if np.any(diameter) else self.psf
+        psf = self._without_bead(diameter) if np.any(diameter) else self.psf
         dips = psf[psf < 0]
         if dips.size:
             psf = above_noise(psf, float(np.sqrt(np.mean(dips**2)))).clip(0)
         return psf / psf.sum()
+
+    def _without_bead(self, diameter: Array) -> Array:
+        """Divided by a solid sphere's spectrum, which its projections share, where that is safe."""
+        shape, spectrum = self.psf.shape, scipy.fft.rfftn(self.psf)
+        waves = np.ix_(*map(np.fft.fftfreq, shape[:-1]), np.fft.rfftfreq(shape[-1]))
+        squares = sum((f * d) ** 2 for f, d in zip(waves, diameter, strict=True))
+        phase = np.pi * np.sqrt(squares).clip(1e-6)
+        sphere = 3 * scipy.special.spherical_jn(1, phase) / phase
+        power = scipy.ndimage.uniform_filter(abs(spectrum) ** 2, 5)
+        signal = (1 - 1.5 * np.quantile(power, 0.25) / power).clip(0)
+        inverse = sphere / (sphere**2 + 0.01 * (1 - sphere) ** 2)
+        return scipy.fft.irfftn(spectrum * (1 + signal * (inverse - 1)), shape)
 
 
 def from_sources(
@@ -143,6 +156,9 @@ def distil(
     psf = without_sky(psf)
     if not psf.sum() > psf.max() > 0:
         return None
+    # Faint galaxies agree in their peaks too, but most of their light lies round those.
+    if least_share and psf.ndim < 3 and psf[stars.core].sum() < _COMPACT * psf.sum():
+        return None
     return Distilled(psf / psf.sum(), precision * psf.sum() ** 2, width, int(stars.used.sum()))
 
 
@@ -169,14 +185,7 @@ def _levelled(data: PreparedData) -> Array:
     if values.ndim == 3:
         planes = values.reshape(len(values), -1)
         levels = np.median(planes[:, :: (planes.shape[1] >> 15) | 1], axis=1)
-        values -= plane_drift(levels, int(planes.var(axis=1).argmax()))[:, None, None]
+        values -= plane_drift(
+            levels, planes.mean(axis=1, dtype=float), int(planes.var(axis=1).argmax())
+        )[:, None, None]
     return values
-
-
-def _without_bead(psf: Array, diameter: Array) -> Array:
-    """Divided by the spectrum of a solid sphere, which is that of its projections too."""
-    waves = np.ix_(*map(np.fft.fftfreq, psf.shape[:-1]), np.fft.rfftfreq(psf.shape[-1]))
-    phase = np.pi * np.sqrt(sum((f * d) ** 2 for f, d in zip(waves, diameter, strict=True)))
-    sphere = 3 * scipy.special.spherical_jn(1, phase.clip(1e-6)) / phase.clip(1e-6)
-    inverse = sphere / (sphere**2 + 0.01 * (1 - sphere) ** 2)
-    return scipy.fft.irfftn(scipy.fft.rfftn(psf) * inverse, psf.shape)

@@ -7,9 +7,9 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from ..._typing import Array
 from ...solvers import cg
-from ..core import centroid
+from ..core import core_centre
 from ..floor import without_sky
-from .finding import Peaks
+from .finding import Peaks, white_noise
 from .sampling import Sampling, table_shape
 
 #: The relative error that each pass allows a star's light. The last also covers a PSF that varies.
@@ -20,12 +20,12 @@ _OUTLIER = 4.0  # deviations at which a sample has half its weight
 _MISFIT = 4.0  # a core's mean squared residual, over the usual one, from which it is no star
 _SIZE_ERROR = 0.02, 3.0  # the same for its width: relative, plus so many deviations
 _FINE = {1: 3.6, 2: 3.6, 3: 2.5}  # the full width under which the table is finer than the data
+_KEPT_SCATTER = 0.7  # of that about the first, rough table
+_DAMPING = 0.02  # of a step of the table, where neighbours hide it
+_HOST = 2.5  # the radius, in full widths, of the light that a star may stand on
+_FAINTEST = 5.0  # a star's peak over the scatter round it
+_FARTHEST = 2.5  # samples that a star may move
 _BLEND = 1.5  # full widths
-
-
-def core_centre(psf: Array) -> Array:
-    """The centroid of its square above a tenth of the peak, which noise in the wings cannot move."""
-    return centroid((psf - psf.max() / 10).clip(0).astype(float) ** 2)
 
 
 class Ensemble:
@@ -37,6 +37,8 @@ class Ensemble:
         The PSF, with `fineness` entries to a sample, up to a scale and a sloping background.
     single, used
         True for each star that is whole and unblended; and for those shaped like the others too.
+    core
+        True within a full width of a stamp's centre.
     fluxes, scatter
         Each star's multiple of the table, and the deviation of all else in its stamp.
     """
@@ -51,15 +53,17 @@ class Ensemble:
         self._stiffness = (width / _SUPPLE) ** 8 / 16**2 * (self.fineness > 1)
         self._data, self._measured = self._stamps(values), self._stamps(measured)
         grid = np.ix_(*(np.arange(-r, r + 1, dtype=np.float32) for r in reach))
-        self._core = np.less_equal(sum((x / w) ** 2 for x, w in zip(grid, width, strict=True)), 1)
-        flat = np.ones(self._core.shape, np.float32)
-        self._ground = [flat, *(flat * x / x.max() for x in grid)]
+        self.core = np.less_equal(sum((x / w) ** 2 for x, w in zip(grid, width, strict=True)), 1)
+        flat = np.ones(self.core.shape, np.float32)
+        host = _host(sum((x / w) ** 2 for x, w in zip(grid, width, strict=True)))
+        self._ground = [flat, *(flat * x / x.max() for x in grid), host]
         self._grid, self._axes = grid, tuple(range(1, 1 + values.ndim))
 
         sizes = table_shape(reach, self.fineness)
         lines = (np.linspace(-r, r, n) / w for r, n, w in zip(reach, sizes, width, strict=True))
         squares = reduce(np.add.outer, [line**2 for line in lines])
         self.table = ((1 + 0.76 * squares) ** -4).astype(np.float32)
+        self._host, self._hosts = _host(squares), np.zeros(len(places))
         self._offsets = np.zeros(places.shape)
         self._sampling = Sampling(self._offsets, reach, self.fineness)
 
@@ -69,9 +73,10 @@ class Ensemble:
         self.scatter = 1.48 * self._medians(abs(self._data - self._background))
         gaps = abs((places[:, None] - places) / width).max(axis=2) + _BLEND * np.eye(len(places))
         self.single = (gaps >= _BLEND).all(axis=1)
-        self.single &= self._measured[:, self._core].all(axis=1)
+        self.single &= self._measured[:, self.core].all(axis=1)
         self.used = self.single & peaks.are_like(width)
-        self._photon = 0.0
+        self._photon, self._noise = 0.0, white_noise(values)
+        self._least_scatter: Array = None
         self._misfits = np.ones(len(places))
 
     def fit(self) -> None:
@@ -114,47 +119,72 @@ class Ensemble:
         columns = np.broadcast_arrays(own, *slopes, *self._ground, growth, residuals)
         design = np.stack(columns, 1).reshape(len(own), len(columns), -1)
         # A star of another shape must show as one, so the core takes no part in the down-weighting.
-        weights = self._weights(residuals * ~self._core, tolerance).reshape(len(own), 1, -1)
+        weights = self._weights(residuals * ~self.core, tolerance).reshape(len(own), 1, -1)
         gram = ((design * weights) @ design.mT).astype(float)
         ndim, count = len(slopes), len(columns) - 1
-        gram += np.diag([1e-2] + [1.0] * ndim + [1e-12] * (ndim + 1) + [1.0, 0])
+        gram += np.diag([1e-2] + [1.0] * ndim + [1e-12] * len(self._ground) + [1.0, 0])
         steps = np.linalg.solve(gram[:, :-2, :-2], gram[:, :-2, -1:])[..., 0]
         self.fluxes = self.fluxes * (1 + steps[:, 0].clip(-0.7, 3))
-        self._offsets = (self._offsets + steps[:, 1 : 1 + ndim].clip(-1, 1)).clip(-2.5, 2.5)
+        self._offsets = (self._offsets + steps[:, 1 : 1 + ndim].clip(-1, 1)).clip(
+            -_FARTHEST, _FARTHEST
+        )
         self._sampling = Sampling(self._offsets, self.reach, self.fineness)
         steps = steps.astype(np.float32)
         self._background += np.tensordot(steps[:, 1 + ndim :], self._ground, 1)
         residuals -= (steps[:, None] @ design[:, :-2]).reshape(own.shape)
-        self.scatter = 1.48 * self._medians(abs(residuals))
+        scatter = 1.48 * self._medians(abs(residuals))
+        if self._least_scatter is None:
+            # Later the table may take in a star's own noise, or the halo of a galaxy's nucleus.
+            self._least_scatter = np.maximum(
+                _KEPT_SCATTER * scatter, np.minimum(scatter, self._noise)
+            )
+        self.scatter = np.maximum(scatter, self._least_scatter)
+        self._hosts += steps[:, -1]
+        self._share_hosts()
         if judge:
             covariance = np.linalg.inv(gram[:, :count, :count])[:, -1]
             sizes = np.sum(covariance * gram[:, :count, -1], axis=1)
             self._judge(residuals, sizes, covariance[:, -1] ** 0.5, tolerance)
 
+    def _share_hosts(self) -> None:
+        """The broad light that the typical star has beneath it is the PSF's wings."""
+        trust = self.used * self.fluxes / (self.scatter + 1e-20)
+        usual = _weighted_median(self._hosts / self.fluxes, trust)
+        self.table += usual * self._host
+        self._hosts -= usual * self.fluxes
+        self._background -= self._each(usual * self.fluxes) * self._sampling.apply(self._host)
+
     def _judge(self, residuals: Array, sizes: Array, errors: Array, tolerance: float) -> None:
         """Set the shot noise by the typical core, and leave out the stars that are unlike it."""
-        squares, lit = residuals[:, self._core] ** 2, abs(self._lit[:, self._core]) + 1e-20
+        squares, lit = residuals[:, self.core] ** 2, abs(self._lit[:, self.core]) + 1e-20
         excess = (squares - self.scatter[:, None] ** 2 - (tolerance * lit) ** 2) / lit
         self._photon = max(float(np.median(excess[self.used].mean(axis=1))), 0.0)
-        misfits = np.mean(squares / self._variances(tolerance)[:, self._core], axis=1)
+        misfits = np.mean(squares / self._variances(tolerance)[:, self.core], axis=1)
         self._misfits = np.maximum(misfits, 1)
         trust = self.used / np.hypot(errors, _SIZE_ERROR[0]) ** 2
-        usual = np.quantile(sizes, 0.5, weights=trust, method="inverted_cdf")
+        usual = _weighted_median(sizes, trust)
         self.used = self.single & (misfits < _MISFIT * max(np.median(misfits[self.used]), 1))
+        self.used &= self.fluxes * self.table.max() > _FAINTEST * self.scatter
+        self.used &= abs(self._offsets).max(axis=1) < _FARTHEST  # or it has slid off its peak
         self.used &= abs(sizes - usual) < _SIZE_ERROR[0] + _SIZE_ERROR[1] * errors
 
     def _fit_table(self, tolerance: float) -> None:
-        _, residuals = self._residuals()
+        own, residuals = self._residuals()
         fluxes, sampling = self._each(self.fluxes), self._sampling
         weights = (
             self._weights(residuals, tolerance) * self._each(self.used / self._misfits) * fluxes
         )
+        damping = _DAMPING * float(np.median(np.sum(weights * fluxes, axis=0)))
+        # Where a neighbour outshines a star, the table and the neighbour could trade light.
+        weights /= 1 + (self._lit - own) ** 2 / (4 * self._variances(tolerance) + own**2)
         pull, weights = sampling.adjoint(weights * residuals), weights * fluxes
         self._precision = weights.sum(axis=0, dtype=float)
         # The weight that an entry would have, if the stars lay evenly between the samples.
         even = Sampling(np.array([[-0.25], [0.25]]).repeat(pull.ndim, 1), self.reach, self.fineness)
         diagonal = even.coverage(np.stack([weights.sum(axis=0) / 2] * 2))
         diagonal = np.maximum(diagonal, sampling.coverage(weights) / 2) + 1e-20
+        ridge = np.float32(damping / self.fineness.prod()) * (self.table < 0.01 * self.table.max())
+        diagonal += ridge
 
         def bending(table: Array) -> Array:
             total = np.zeros_like(table)
@@ -167,9 +197,8 @@ class Ensemble:
             return total
 
         def normal(table: Array, out: Array) -> Array:
-            return np.add(
-                sampling.adjoint(weights * sampling.apply(table)), bending(table), out=out
-            )
+            seen = sampling.adjoint(weights * sampling.apply(table))
+            return np.add(seen + ridge * table, bending(table), out=out)
 
         def precondition(values: Array, out: Array) -> Array:
             return np.divide(values, diagonal, out=out)
@@ -191,7 +220,16 @@ class Ensemble:
 
     def _medians(self, stamps: Array) -> Array:
         """Of each stamp's measured samples, or of an even thousand of them."""
-        some = np.s_[:, :: (self._core.size >> 10) | 1]
+        some = np.s_[:, :: (self.core.size >> 10) | 1]
         measured = self._measured.reshape(len(stamps), -1)[some]
         ordered = np.sort(np.where(measured, stamps.reshape(len(stamps), -1)[some], np.inf))
         return np.nan_to_num(ordered[np.arange(len(stamps)), measured.sum(axis=1) // 2], posinf=1)
+
+
+def _host(squares: Array) -> Array:
+    """Light that is peaked beneath a star, as a galaxy's is; by the squared radius in widths."""
+    return (1 / (1 + squares / _HOST**2)).astype(np.float32)
+
+
+def _weighted_median(values: Array, weights: Array) -> float:
+    return float(np.quantile(values, 0.5, weights=weights + 1e-30, method="inverted_cdf"))
