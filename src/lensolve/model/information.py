@@ -35,6 +35,10 @@ class Information:
     def coloured(self) -> bool:
         return self.likelihood.law.colour is not None
 
+    @property
+    def psf_error(self) -> float:
+        return self.model.psf_error
+
     def coverage(self) -> Array:
         """The share of each unknown's light that is measured; None if that cannot be told."""
         lens = self.model.lens

@@ -34,6 +34,8 @@ class Model:
     tick: Callable[[], object]
     #: The sources, whose light is part of the forward map's background.
     catalogue: Catalogue | None
+    #: The norm of an estimated PSF's error, over its own.
+    psf_error: float
 
     @property
     def grid(self) -> Grid:

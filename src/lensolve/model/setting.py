@@ -95,9 +95,8 @@ class Setting:
             scaled = [grid.array(bound / grid.unit) for bound in self.bounds]
         low, high = (bound if bound.ndim else float(bound) for bound in scaled)
         start = None if self.start is None else grid.array(self.start / grid.unit)
-        return Model(
-            likelihood, forward, (low, high), lens, self._measured, start, self.tick, catalogue
-        )
+        parts = likelihood, forward, (low, high), lens, self._measured, start
+        return Model(*parts, self.tick, catalogue, self._psf_error)
 
     def noting(self, noise: NoiseLaw | None, prior: Prior | None) -> "Setting":
         """The same, with a note of what the user left open."""
@@ -139,6 +138,11 @@ class Setting:
             raise ValueError("the forward operator returns NaN or infinite values")
         gain = gain or 1.0
         return (1 / gain) * source, gain
+
+    @cached_property
+    def _psf_error(self) -> float:
+        squares = sum(float(np.sum(error**2)) for error in self.psf_errors)
+        return (squares / float((self.blur.weights**2).sum())) ** 0.5 if self.blur else 0.0
 
     @cached_property
     def _measured(self) -> Array:

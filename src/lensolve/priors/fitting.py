@@ -52,6 +52,10 @@ class Curvature(Protocol):
     @property
     def symbol(self) -> Symbol: ...
     @property
+    def psf_error(self) -> float:
+        """The relative error of a PSF that was estimated."""
+
+    @property
     def pyramid(self) -> Pyramid: ...
     @property
     def torus(self) -> Shape: ...

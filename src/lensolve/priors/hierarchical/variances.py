@@ -28,6 +28,7 @@ _FEATURELESS = 0.01  # the least share of the unknowns that counts as determined
 _ITERATIONS = 12  # in a round, at most
 _STIFFENING = 1.4  # the evidence counts noise that it has fitted as signal
 _PSF_ERROR = 0.01  # relative; no detail is recovered that so small an error would fake
+_WORST_PSF_ERROR = 0.15  # the same of an estimated PSF, at most; beyond it the error bars tell
 _EXACT = 100.0  # on a line, that error is at most this times the noise over the highest reading
 _MOST_DOUBT = 30.0
 _SEAM, _SEAM_ROUGHNESS = 0.1, 0.01  # the most weight half way between opposite edges; its scale
@@ -90,7 +91,8 @@ class _Alternation:
         )
         self.crossover = found = crossover(data, plain, plain.precisions[0], noise**-2)
 
-        self.psf_error = min(_PSF_ERROR, _EXACT * noise) if x.ndim == 1 else _PSF_ERROR
+        least_error = min(_PSF_ERROR, _EXACT * noise) if x.ndim == 1 else _PSF_ERROR
+        self.psf_error = max(least_error, min(data.psf_error, _WORST_PSF_ERROR))
         #: How far the local spectrum overstates what the data determine.
         self.overstated = 1.0
         if data.coverage() is None:

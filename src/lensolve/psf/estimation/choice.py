@@ -32,8 +32,8 @@ _APART, _DECISIVE = 0.2, 25.0  # in the logarithm of the width, and in chi-squar
 #: The deviation of a sharp picture's own Gaussian blur: nearly always, and at most.
 _CRISP, _SHARP = 0.76, 0.9
 #: On the misfit of each kind of blur, against a Gaussian's. A trail can fit any spectrum a little.
-_HANDICAPS = {"disk": 1.02, "motion": 1.02, "blind": 1.12}
-_TRAIL_ERROR, _TRAIL_DRAWS = 0.12, 3  # relative, in the norm
+_HANDICAPS = {"disk": 1.02, "motion": 1.02, "blind": 1.18}
+_TRAIL_ERROR, _TRAIL_DRAWS = 0.15, 3  # relative, in the norm
 
 
 def estimate_psf(wanted: UnknownPsf, sample: Sample, origin: Any) -> PreparedPsf:
@@ -82,7 +82,7 @@ class _Evidence:
         if decay := self._by_decay(model, onsets):
             return decay
         if model.is_trail and self.patch.is_usable:
-            trail = refined(self.patch, self.power.noise, np.pad(psf.clip(0), 2))
+            trail = refined(self.patch, self.power, np.pad(psf.clip(0), 2))
             best = min(psf, trail, key=self.power.cost)
             return _of_trail(best, "near", "edges")
         return self._by_zeros(model) or self._width(model).estimate()
@@ -104,7 +104,7 @@ class _Evidence:
         patch, power = self.wide_patch, self.wide_power
         side = min(int(np.clip(min(patch.shape) / 7, *_TRAIL_SIDES)), min(patch.shape) // 3) | 1
         if side >= _TRAIL_SIDES[0] // 2 and patch.is_usable:
-            found.append(_of_trail(find_trail(patch, power.noise, side), "blind", "edges"))
+            found.append(_of_trail(find_trail(patch, power, side), "blind", "edges"))
         width = self._width(smooth)
         blur, sigma = self._by_decay(smooth, []) or width.estimate(), np.exp(width.values[0])
         # Repeating patterns in a sharp picture can pass for a blur, so there it takes more.

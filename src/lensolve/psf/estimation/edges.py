@@ -10,6 +10,7 @@ import numpy as np
 
 from ..._typing import Array, Shape
 from .parametric import Parametric
+from .power import Noise
 from .sample import Patch
 from .torus import Torus, gradient, gradient_adjoint
 
@@ -28,10 +29,11 @@ class EdgeModel:
     """For PSFs of about this `shape`. An edge's squared gradient is `strong` times the mean."""
 
     def __init__(
-        self, patch: Patch, noise: float, shape: Shape, strong: float = _STRONG, rim: int = _RIM
+        self, patch: Patch, noise: Noise, shape: Shape, strong: float = _STRONG, rim: int = _RIM
     ) -> None:
-        self._patch, self._noise, self._strong = patch, noise, strong
+        self._patch, self._strong = patch, strong
         self.torus = torus = Torus.round(patch.shape, shape)
+        self._noise = noise.on(torus)
         self._inside, self._count = tuple(map(slice, patch.shape)), max(int(patch.known.sum()), 1)
         self._interior = np.zeros(torus.shape, np.float32)
         self._interior[*(slice(min(rim, n // 8), n - min(rim, n // 8)) for n in patch.shape)] = 1
@@ -99,11 +101,11 @@ class EdgeModel:
         passed, roughness = abs(transfer) ** 2, self.torus.roughness
         some = slice(1, None, passed.size // _SPECTRUM_BINS | 1)
         terms, scale = self._terms[:, some], (passed / roughness).ravel()[some]
-        squares = abs(error.ravel()[some]) ** 2 / self._count
+        squares, noise = abs(error.ravel()[some]) ** 2 / self._count, self._noise.ravel()[some]
         for _ in range(6 if self._rest is None else 1):  # Fisher's scoring
             signal = scale * np.exp(self._coefficients.astype(np.float32) @ terms)
-            rows = terms * (signal / (signal + self._noise))
-            pulls = rows @ (squares / (signal + self._noise) - 1).clip(None, 8)
+            rows = terms * (signal / (signal + noise))
+            pulls = rows @ (squares / (signal + noise) - 1).clip(None, 8)
             step = np.linalg.solve(
                 rows @ rows.T + self._firmness, pulls - self._firmness @ self._coefficients
             )
@@ -114,7 +116,7 @@ class EdgeModel:
 
 
 def fit_edges(
-    patch: Patch, noise: float, model: Parametric, start: Array
+    patch: Patch, noise: Noise, model: Parametric, start: Array
 ) -> tuple[Array, Array, float]:
     """The parameters, their formal covariance, and how many separate pieces of edge show them."""
     parameters, firmness = start, np.diag(model.deviations**-2.0)

@@ -1,6 +1,6 @@
 """What the data's power spectrum says of a PSF.
 
-It is ``|H|² scene + noise``, with a smooth spectrum for the scene and white noise. That pins down
+It is ``|H|² scene + noise``, with a smooth spectrum for the scene and for the noise. That pins down
 any zeros of H. It gives the width of a smooth PSF only if the scene's slope is taken as known.
 """
 
@@ -22,7 +22,18 @@ _NATURAL_SLOPE = -0.4  # of the power in a photograph's gradient, against the fr
 _STREAKS = 5  # that are tried
 _REFINED = 2  # of the best guesses
 _STEPS, _LONGEST_STEP, _SETTLED = 7, 0.3, 0.002  # of Gauss and Newton, for the parameters
-_SCENE_STEPS, _DAMPING = 3, 0.3  # and for the scene's coefficients
+_LEAST_FALL = 0.05
+_SCENE_STEPS, _DAMPING = 4, 0.3  # and for the scene's coefficients
+
+
+class Noise(NamedTuple):
+    """Its spectrum. Demosaicing, resampling and compression make that `fall` with the roughness."""
+
+    variance: float
+    fall: float = 0.0
+
+    def on(self, torus: Torus) -> Array:
+        return self.variance * np.exp(-self.fall * torus.roughness)
 
 
 class PowerFit(NamedTuple):
@@ -78,6 +89,16 @@ class PowerSpectrum:
         """The least that this PSF leaves, for any smooth spectrum or for the `natural` one."""
         return self._scene_fit(self._passed(psf), *(self._natural if natural else self._free))[1]
 
+    def noise_under(self, psf: Array, natural: bool = False) -> Noise:
+        """White, unless the spectrum clearly falls where this PSF passes nothing."""
+        level, fall = self._scene_fit(
+            self._passed(psf), *(self._natural if natural else self._free)
+        )[0][-2:]
+        is_coloured = _LEAST_FALL < fall and np.exp(level) > self.noise
+        return (
+            Noise(float(np.exp(level)), float(min(fall, 1))) if is_coloured else Noise(self.noise)
+        )
+
     def fit(self, model: Parametric, natural: bool) -> PowerFit:
         guesses = list(model.guesses(self._streaks(), 1.14 if model.has_zeros else 1.6))
         costs = [self.cost(model.psf(guess), natural) for guess in guesses]
@@ -110,12 +131,12 @@ class PowerSpectrum:
         return lags[kept][np.argsort((depths * np.hypot(*lags.T) ** 0.5)[kept])[:_STREAKS]]
 
     def _scene_fit(self, passed: Array, terms: Array, slope: Array) -> tuple[Array, float]:
-        """The scene's coefficients, then the noise's logarithm, and their cost."""
+        """The scene's coefficients, then the noise's logarithm and its fall, and their cost."""
         passed = passed * np.exp(slope)
         excess = np.exp(self._logs) - self.noise * self._roughness
         # Most of the excess is at low frequencies, which any PSF passes.
         level = np.log(max(excess.sum(), self.noise) / passed.sum())
-        x = np.append(level * np.eye(len(terms))[0], np.log(self.noise))
+        x = np.append(level * np.eye(len(terms))[0], [np.log(self.noise), 0])
         damping = _DAMPING * np.eye(len(x))
         for _ in range(_SCENE_STEPS):
             residuals, rows = self._misfit(x, passed, terms)
@@ -128,10 +149,12 @@ class PowerSpectrum:
 
     def _misfit(self, x: Array, passed: Array, terms: Array) -> tuple[Array, Array]:
         """The residuals, and their slopes by each of `x`."""
-        signal = np.exp((x[:-1] @ terms).clip(-50, 50)) * passed
-        total = signal + np.exp(x[-1].clip(-50, 50)) * self._roughness
+        signal = np.exp((x[:-2] @ terms).clip(-50, 50)) * passed
+        total = signal + np.exp((x[-2] - x[-1] * self._roughness).clip(-50, 50)) * self._roughness
         share = signal / total
-        return np.log(total) - self._logs, np.vstack([terms * share, 1 - share])
+        return np.log(total) - self._logs, np.vstack(
+            [terms * share, 1 - share, (share - 1) * self._roughness]
+        )
 
     def _refined(self, model: Parametric, start: Array, terms: Array, slope: Array) -> PowerFit:
         """The scene's coefficients follow each step of the parameters to first order."""

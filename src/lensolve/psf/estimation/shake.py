@@ -12,6 +12,7 @@ from ..._typing import Array
 from ..core import centroid
 from ..shapes import gaussian
 from .edges import EdgeModel
+from .power import Noise, PowerSpectrum
 from .sample import Patch
 from .torus import Torus, gradient, gradient_adjoint
 
@@ -36,9 +37,9 @@ _EVENNESS, _TIE = 3e-4, 0.4  # the weights of the PSF's bending and of its sum, 
 _SPARSITY, _FLANK = 3.7, 0.08  # the L1 penalty, in deviations; the share of the peak that halves it
 
 
-def find_trail(patch: Patch, noise: float, side: int) -> Array:
+def find_trail(patch: Patch, power: PowerSpectrum, side: int) -> Array:
     """A centred PSF with this `side` on each axis."""
-    values, ndim = patch.values, patch.values.ndim
+    values, ndim, noise = patch.values, patch.values.ndim, power.noise
     lines = (values.swapaxes(0, axis) for axis in range(ndim))
     steps = [np.mean((line[_CONTRAST_LAG:] - line[:-_CONTRAST_LAG]) ** 2) for line in lines]
     contrast = float(2 * np.mean(steps)) + noise
@@ -57,12 +58,13 @@ def find_trail(patch: Patch, noise: float, side: int) -> Array:
         prices = np.geomspace(price, price if level else _LAST_PRICE, _ALTERNATIONS)
         prices += _NOISE_PRICE * noise / contrast / shrink**ndim
         psf = _without_strays(_alternated(Patch(coarse, known), psf, prices))
-    return refined(patch, noise, _enlarged(psf, side, 1))
+    return refined(patch, power, _enlarged(psf, side, 1))
 
 
-def refined(patch: Patch, noise: float, psf: Array) -> Array:
+def refined(patch: Patch, power: PowerSpectrum, psf: Array) -> Array:
     """Fisher's scoring on the samples along the trail, which stay non-negative and few."""
-    edges = EdgeModel(patch, _NOISE_MARGIN * noise, psf.shape, _STRONG, rim=0)
+    variance, fall = power.noise_under(psf)
+    edges = EdgeModel(patch, Noise(_NOISE_MARGIN * variance, fall), psf.shape, _STRONG, rim=0)
     torus = edges.torus
     softness = np.exp(-(_SOFTNESS**2) / 2 * torus.roughness)
     for done in range(_WARM_UP + _ROUNDS):

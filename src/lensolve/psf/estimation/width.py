@@ -36,7 +36,8 @@ class Width:
     @classmethod
     def of(cls, model: Parametric, patch: Patch, power: PowerSpectrum) -> "Width":
         spectral = power.fit(model, natural=True).parameters
-        values, covariance, pieces = fit_edges(patch, power.noise, model, spectral)
+        noise = power.noise_under(model.psf(spectral), natural=True)
+        values, covariance, pieces = fit_edges(patch, noise, model, spectral)
         gaps = (spectral - _SPECTRAL_BIAS - values) * model.is_width
         formal = FORMAL**2 * covariance.diagonal()
         # The spectrum has its say in an image, the more so the fewer edges its texture has.
