@@ -105,7 +105,7 @@ def sound_setting(request: Request, optics: Optics) -> tuple[Setting, NoiseLaw]:
 
 def noise_kind(request: Request, optics: Optics) -> Kind:
     """That of the law which would be inferred for this frame alone."""
-    data = _readings(request, optics)
+    data = readings(request, optics)
     return Choice(data.values, data.measured, optics.psf.weights, True, None).kind
 
 
@@ -116,15 +116,15 @@ def _setting(request: Request, optics: Optics) -> Setting:
         background=request.background, exposure=request.exposure, workers=request.workers,
     )  # fmt: skip
     return replace(
-        problem.setting(_readings(request, optics)),
+        problem.setting(readings(request, optics)),
         lenses=optics.lenses,
         psf_errors=optics.psf.errors,
     )
 
 
-def _readings(request: Request, optics: Optics) -> PreparedData:
-    readings = prepare_data(request.data, request.mask, request.saturation)
-    return without_fill(readings, optics.psf.weights)
+def readings(request: Request, optics: Optics) -> PreparedData:
+    data = prepare_data(request.data, request.mask, request.saturation)
+    return without_fill(data, optics.psf.weights)
 
 
 def _diagnosed(

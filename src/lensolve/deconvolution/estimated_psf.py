@@ -8,12 +8,12 @@ from ..psf import gaussian
 from ..psf.checks import PreparedPsf
 from ..psf.estimation import Sample, busiest, estimate_psf
 from ..psf.unknown import Blind, Near, UnknownPsf
-from .defaults import Optics, sound_setting
+from .defaults import Optics, readings, sound_setting
 from .request import Request
 
 _LARGEST = {1: (2**16,), 2: (640, 640), 3: (96, 256, 256)}  # the part of a frame that is looked at
 _OVERVIEW = 4  # such parts along each axis of a lazy frame, among which the busiest is sought
-_NARROW = 0.8  # the deviation of a PSF than which only defects are sharper
+_NARROW = 1.4  # the deviation of the PSF under which defects are looked for
 
 
 def estimated_psf(frame: Request, wanted: UnknownPsf) -> PreparedPsf | None:
@@ -32,7 +32,8 @@ def estimated_psf(frame: Request, wanted: UnknownPsf) -> PreparedPsf | None:
         prior=None, sources=False, bounds=None, boundary="open",
     )  # fmt: skip
     try:
-        setting, law = sound_setting(part, Optics.of(part))
+        optics = Optics.of(part)
+        setting, law = sound_setting(part, optics)
     except DataError:
         return None
     data = setting.data
@@ -41,7 +42,7 @@ def estimated_psf(frame: Request, wanted: UnknownPsf) -> PreparedPsf | None:
         if ndim == 1
         else None
     )
-    return estimate_psf(wanted, Sample(data, deviations), frame.origin)
+    return estimate_psf(wanted, Sample(readings(part, optics), data, deviations), frame.origin)
 
 
 def _busiest_part(data: Array) -> tuple[slice, ...]:

@@ -24,11 +24,10 @@ def remove_floor(psf: Array, is_normalised: bool = False) -> tuple[Array, float,
     if pedestal > 0 and shells.noise < _NOISELESS * pedestal:
         pedestal *= not (is_normalised or pedestal < _FAINT_HALO * psf.max())
     if pedestal:
-        psf = psf - pedestal
-        if psf.ndim > 1 and shells.noise > _NOISELESS * abs(pedestal):
-            drift = background_drift(psf)
-            psf, pedestal = psf - drift, pedestal + float(drift.mean())
-        scatter = ripple
+        is_measured = psf.ndim > 1 and shells.noise > _NOISELESS * abs(pedestal)
+        level = without_sky(psf) if is_measured else psf - pedestal
+        psf, pedestal = level, float(np.mean(psf - level))
+        scatter = ripple = _Shells(psf).outskirts.std()
     elif psf.min() >= 0:
         return psf, 0.0, False
     else:
@@ -43,7 +42,7 @@ def remove_floor(psf: Array, is_normalised: bool = False) -> tuple[Array, float,
 
 def without_sky(psf: Array) -> Array:
     """A PSF that is known to stand on some background, with that taken off."""
-    psf = psf - background_drift(psf) if psf.ndim > 1 else psf
+    psf = psf - _drift(psf) if psf.ndim > 1 else psf
     return psf if psf.ndim == 3 else psf - _Shells(psf).sky()
 
 
@@ -84,7 +83,7 @@ class _Shells:
         block = [max(size // 6, 1) for size in psf.shape]
         darkest = scipy.ndimage.uniform_filter(psf, block).min() + 5 * noise / np.prod(block) ** 0.5
         if flat and darkest > level - 0.2 * abs(level):
-            return float(min(level - self.outer.mean() + self.sky(), darkest))
+            return float(min(level, darkest))
         stands_on_it = psf.ndim == 3 and psf.mean() / 4 < darkest < psf.max() / 20
         return float(darkest) * stands_on_it
 
@@ -97,7 +96,7 @@ class _Shells:
         return float(level - fall * far / (near - far))
 
 
-def background_drift(psf: Array) -> Array:
+def _drift(psf: Array) -> Array:
     """What is left of the background: a tilt across an image, and a level for each plane too."""
     *focus, row, column = _peak(psf)
     planes = psf.reshape(-1, *psf.shape[-2:])

@@ -171,7 +171,10 @@ def _rendered(
         nodes, shares = _nodes(sides[0] / min(lens.focal_depth, 2 * thinnest))
         defocus = (offsets(shape[0])[:, None] + nodes) * sides[0]
     table = intensity(defocus.ravel(), np.arange(count) * step).reshape(*defocus.shape, count)
-    quadrant = _pixel_sums(shares @ table, sides[-2:] / step, shape[-2:])
+    profiles = shares @ table
+    # Straight lines between the entries would smooth it by a twelfth of its second difference.
+    profiles[:, :-1] -= np.diff(profiles, 2, prepend=profiles[:, 1:2]) / 12
+    quadrant = _pixel_sums(profiles.clip(0), sides[-2:] / step, shape[-2:])
     rows, columns = (abs(offsets(size)) for size in shape[-2:])
     psf = quadrant.take(rows, 1).take(columns, 2).reshape(shape)
     return psf / psf.sum()

@@ -109,9 +109,8 @@ class _Evidence:
         blur, sigma = self._by_decay(smooth, []) or width.estimate(), np.exp(width.values[0])
         # Repeating patterns in a sharp picture can pass for a blur, so there it takes more.
         bar = power.fit(smooth, natural=True).cost * min(sigma / _CRISP, 1) ** 2
-        costs = [power.cost(one.psf, natural=True) * _HANDICAPS[one.kind] for one in found]
-        if min(costs, default=np.inf) < bar:
-            return found[int(np.argmin(costs))]
+        if any(power.cost(one.psf, natural=True) * _HANDICAPS[one.kind] < bar for one in found):
+            return min(found, key=lambda one: power.cost(one.psf) * _HANDICAPS[one.kind] ** 0.5)
         if blur.basis == "edges" and sigma < _SHARP:
             return Estimate(np.ones((1,) * ndim), [], "none", "edges, which are sharp", {})
         return blur

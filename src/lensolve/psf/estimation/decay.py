@@ -23,7 +23,7 @@ def fit_to_decay(model: Parametric, sample: Sample, onsets: list[int]) -> Estima
     A shift cannot be told from a later start. So the decay is taken to start at the first of the
     `onsets` that is near its rise, or else at the nearest sample.
     """
-    values, measured = sample.data.values.astype(float), sample.data.measured
+    values, measured = sample.sound.values.astype(float), sample.sound.measured
     if not (rise := _rise(values, measured)):
         return None
     middle, width = rise

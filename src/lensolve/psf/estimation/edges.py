@@ -16,9 +16,10 @@ from .torus import Torus, gradient, gradient_adjoint
 
 # Chosen on simulated blurs of photographs that no benchmark here reports.
 _STRONG = 12.0  # the squared gradient of an edge that shows a width, over the mean
+_FEWEST = 0.015  # the share of the samples that always count as edges
 _SOFTNESS = 0.45  # the deviation of an edge in a sharp scene
 _RIM = 6  # samples of a patch where a restoration rings, which would pass for sharp edges
-_ROUNDS = 4
+_ROUNDS = {1: 8, 2: 4, 3: 8}  # by the number of axes; in an image the spectrum starts it well
 _DAMPING = 0.65
 _COARSEST = 0.04  # the roughness below which shading outweighs edges
 _SPECTRUM_BINS = 6000
@@ -63,14 +64,16 @@ class EdgeModel:
 
         slopes = gradient(torus.inverse(scene))
         squares = np.einsum("i...,i...->...", slopes, slopes) * self._interior
-        ratio = np.square(
-            squares / (self._strong * squares[self._inside].mean() + np.float32(1e-12))
-        )
+        inside = squares[self._inside].ravel()[:: self._count >> 13 | 1]
+        # Where all edges are alike, none stands far above the mean.
+        least = min(self._strong * inside.mean(), np.quantile(inside, 1 - _FEWEST))
+        ratio = np.square(squares / np.float32(least + 1e-12))
         kept = ratio / (1 + ratio)
         self.edge_area = float(kept[self._inside].sum())
         # Onsager's term: the share of each coefficient that went into its own prediction.
-        echo = float((kept * (1 + 4 / len(slopes) / (1 + ratio)))[self._inside].mean())
-        fresh = torus.forward(gradient_adjoint(slopes * kept)) / torus.roughness - echo * scene
+        echo = float(np.sum(kept * (1 + 4 / len(slopes) / (1 + ratio))) / self._interior.sum())
+        slopes *= kept - echo * self._interior
+        fresh = torus.forward(gradient_adjoint(slopes)) / torus.roughness
 
         seen, weight = transfer * fresh, self._trust / variance
         terms = self._terms[: 3 if tilted else 1]
@@ -127,7 +130,7 @@ def fit_edges(
     def transfer_of(parameters: Array) -> Array:
         return edges.torus.transfer(model.psf(parameters)) * softness
 
-    for _ in range(_ROUNDS):
+    for _ in range(_ROUNDS[len(patch.shape)]):
         edges.predict(transfer := transfer_of(parameters))
         slope, information = edges.scores(transfer, with_power=False)
         # The prediction's scale is not known, so it is the last unknown.

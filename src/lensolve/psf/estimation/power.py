@@ -16,9 +16,10 @@ from .parametric import Parametric
 from .sample import Patch
 from .torus import Torus
 
-_SIDES = {1: (128, 512), 2: (64, 256), 3: (16, 32)}  # the least and most of Welch's segments
+_SIDES = {1: (128, 512), 2: (64, 256), 3: (24, 32)}  # the least and most of Welch's segments
 _MOST_BINS = 3000  # neighbouring ones are correlated, so little is lost by leaving some out
-_NATURAL_SLOPE = -0.4  # of the power in a photograph's gradient, against the frequency
+#: Of the power in a natural scene's gradient, against the frequency, by the number of axes.
+_NATURAL_SLOPE = {1: 0.0, 2: -0.4, 3: -1.2}
 _STREAKS = 5  # that are tried
 _REFINED = 2  # of the best guesses
 _STEPS, _LONGEST_STEP, _SETTLED = 7, 0.3, 0.002  # of Gauss and Newton, for the parameters
@@ -77,7 +78,10 @@ class PowerSpectrum:
         self._bins = index[:: -(-index.size // _MOST_BINS) | 1]
         self._logs, self._roughness = np.log(self._at(power)), self._at(torus.roughness)
         level, turns = self._at(torus.logarithm), [*map(self._at, torus.harmonics(2))]
-        self._natural = np.array([np.ones_like(level), *turns[:2]]), _NATURAL_SLOPE * level
+        self._natural = (
+            np.array([np.ones_like(level), *turns[:2]]),
+            _NATURAL_SLOPE[values.ndim] * level,
+        )
         terms = [level, level**2, self._roughness, *turns, *(level * turn for turn in turns[:2])]
         self._free = np.array([np.ones_like(level), *terms]), 0 * level
 

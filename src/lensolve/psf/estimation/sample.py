@@ -13,13 +13,16 @@ _SPARSE = 0.75  # the share of known samples round a known one
 
 @dataclass(frozen=True, eq=False)
 class Sample:
+    #: With all that is sharp, since stars may be. Their own fit tells them from defects.
     data: PreparedData
-    #: Of each reading's noise, roughly.
+    #: Without the defects.
+    sound: PreparedData
+    #: Of each reading's noise, roughly; on a line only.
     deviations: Array
 
     def patch(self, most: Shape) -> "Patch":
         """Its busiest part of at `most` this shape."""
-        values, measured = self.data.values, self.data.measured
+        values, measured = self.sound.values, self.sound.measured
         box = busiest(np.where(measured, values, np.nan), most)
         return Patch.of(values[box], measured[box])
 

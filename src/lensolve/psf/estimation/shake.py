@@ -27,14 +27,18 @@ _START, _LOOSEST, _TIGHTEST = 0.11, 0.6, 1.3  # of the splitting's weight; the f
 _MEMORY, _MOMENTUM = 0.5, 0.5  # of the splitting's dual; of the PSF between alternations
 _RIDGE, _SMOOTHING = 0.012, 0.009  # on the PSF, in prices
 _EMPHASIS = 0.72  # the power of the roughness by which frequencies are weighed
-_FAINT, _STRAY = 0.036, 0.024  # of the peak; the share of the light in a piece that is dropped
+_FAINT, _STRAY = 0.06, 0.024  # of its height; the share of the light in a piece that is dropped
 
 # Those of the refinement.
 _ROUNDS, _WARM_UP, _MOST_UNKNOWNS = 16, 3, 700
 _STRONG, _SOFTNESS = 2.2, 0.29  # an edge's squared gradient, over the mean; and its deviation
 _NOISE_MARGIN, _RESTRAINT = 1.65, 1.45  # factors on the noise's variance and on the information
 _EVENNESS, _TIE = 3e-4, 0.4  # the weights of the PSF's bending and of its sum, in that information
-_SPARSITY, _FLANK = 3.7, 0.08  # the L1 penalty, in deviations; the share of the peak that halves it
+_SPARSITY, _FLANK = (
+    3.7,
+    0.14,
+)  # the L1 penalty, in deviations; the share of the height that halves it
+_EDGE = 0.03  # of the height: the samples beside any that are higher may change
 
 
 def find_trail(patch: Patch, power: PowerSpectrum, side: int) -> Array:
@@ -75,8 +79,8 @@ def refined(patch: Patch, power: PowerSpectrum, psf: Array) -> Array:
         bending = _EVENNESS * float(information.mean()) * torus.roughness**2
         slope -= bending * transfer
         products = torus.inverse((information + bending) * softness**2 * _RESTRAINT)
-        nearby = scipy.ndimage.gaussian_filter(psf, 0.7) / psf.max()
-        free = scipy.ndimage.maximum_filter(psf, 3) > 0.02 * psf.max()
+        nearby = scipy.ndimage.gaussian_filter(psf, 0.7) / _height(psf)
+        free = scipy.ndimage.maximum_filter(psf, 3) > _EDGE * _height(psf)
         free &= nearby >= np.sort(nearby, axis=None)[-min(_MOST_UNKNOWNS, psf.size)]
         places = np.nonzero(free)
         matrix = products[*(index[:, None] - index for index in places)].astype(float)
@@ -146,11 +150,16 @@ def _projected(torus: Torus, psf: Array, slope: Array, curvature: Array) -> Arra
     return psf
 
 
+def _height(psf: Array) -> float:
+    """The typical one along the trail. Where the camera lingered, the peak is far higher."""
+    return float(np.sum(psf**2) / psf.sum())
+
+
 def _without_strays(psf: Array) -> Array:
-    labels, _ = scipy.ndimage.label(psf > _FAINT * psf.max(), np.ones((3,) * psf.ndim))
+    labels, _ = scipy.ndimage.label(psf > _FAINT * _height(psf), np.ones((3,) * psf.ndim))
     shares = np.bincount(labels.ravel(), psf.ravel()) * (np.arange(labels.max() + 1) > 0)
     kept = scipy.ndimage.maximum_filter((shares >= min(_STRAY, shares.max()))[labels], 3)
-    return psf * kept * (psf > _FAINT / 1.5 * psf.max())
+    return psf * kept * (psf > _FAINT / 1.5 * _height(psf))
 
 
 def _enlarged(psf: Array, side: int, factor: float) -> Array:

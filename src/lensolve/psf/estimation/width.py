@@ -42,7 +42,8 @@ class Width:
         formal = FORMAL**2 * covariance.diagonal()
         # The spectrum has its say in an image, the more so the fewer edges its texture has.
         share = formal / (formal + _SPECTRAL_ERROR**2) * (len(patch.shape) == 2)
-        doubts = (_LEAST_ERROR**2 + _ONE_EDGE**2 / pieces + gaps**2 / 8) * model.is_width
+        least = _LEAST_ERROR * (1 + (len(patch.shape) == 3))  # a stack has few planes to show one
+        doubts = (least**2 + _ONE_EDGE**2 / pieces + gaps**2 / 8) * model.is_width
         values = values + share * gaps.clip(None, _SPECTRAL_REACH)
         return cls(model, values, FORMAL**2 * covariance + np.diag(doubts))
 
