@@ -110,3 +110,17 @@ class StartUp:
 
     def timeraw_first_use(self):
         return "from lensolve import deconvolve"
+
+
+class FindingThePsf:
+    def setup(self):
+        self.data = observation((256, 256))[0]
+
+    def time_widefield(self):
+        ls.psf.widefield(1.4, 0.52, 1.515, (0.3, 0.1, 0.1))
+
+    def time_family(self):
+        ls.deconvolve(self.data, ls.psf.gaussian(None))
+
+    def time_blind(self):
+        ls.deconvolve(self.data)

@@ -13,6 +13,7 @@ from matplotlib.ticker import MaxNLocator, NullLocator
 
 from ._typing import Array
 from .io.dataset import Axis, Dataset, Restoration, blurred_axes, layout_of
+from .psf.centring import centred_in
 
 _MOST_FRAMES = {1: 4, 2: 5, 3: 1}
 _COLOURS = dict.fromkeys(("data", "estimate", "extended"), "magma")
@@ -94,6 +95,8 @@ def psf_page(psf: Dataset, axes: tuple[int, ...]) -> Figure:
 def _draw_psf(panel: Any, psf: Array, grid: list[Axis], cut: int, upward: bool) -> None:
     """Relative to its peak, about its origin. Of a stack, the slice across the axis `cut`."""
     psf, title = psf / np.nanmax(psf, initial=1e-300), "PSF"
+    lit = np.argwhere(~(abs(psf) < _PSF_WINGS / 30)) - np.array(psf.shape) // 2
+    psf = centred_in(psf, tuple(np.minimum(2 * abs(lit).max(axis=0) + 5, psf.shape)))
     if psf.ndim == 3:
         psf, title = psf.take(psf.shape[cut] // 2, cut), f"PSF at {'zyx'[cut]} = 0"
         grid = grid[:cut] + grid[cut + 1 :]

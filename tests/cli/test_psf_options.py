@@ -17,7 +17,8 @@ OME = """<OME xmlns="http://www.openmicroscopy.org/Schemas/OME/2016-06">
 <Image ID="Image:0"><ObjectiveSettings ID="Objective:1"/>
 <Pixels ID="Pixels:0" DimensionOrder="XYZCT" Type="uint16" SizeX="24" SizeY="24" SizeZ="6" SizeC="2"
 SizeT="1" PhysicalSizeX="0.1" PhysicalSizeY="0.1" PhysicalSizeZ="0.3">
-<Channel ID="Channel:0:0" EmissionWavelength="460"/><Channel ID="Channel:0:1" EmissionWavelength="610"/>
+<Channel ID="Channel:0:0" EmissionWavelength="460"/>
+<Channel ID="Channel:0:1" EmissionWavelength="610"/>
 <TiffData/></Pixels></Image></OME>"""
 
 
@@ -71,6 +72,14 @@ def test_a_psf_is_found_in_the_data(words, lensolve, stars):
     assert np.load("psf.npy").max() == pytest.approx(ls.psf.gaussian(1.5).max(), rel=0.08)
 
 
+def test_a_cleaned_psf_keeps_its_oversampling(lensolve):
+    fits = pytest.importorskip("astropy.io.fits")
+    fits.writeto("fine.fits", 5 + 1e3 * ls.psf.gaussian(4, 45), fits.Header({"OVERSAMP": 3}))
+    lensolve("psf fine.fits -o clean.fits")
+    assert fits.getval("clean.fits", "OVERSAMP") == 3
+    assert_allclose(fits.getdata("clean.fits"), ls.psf.gaussian(4, 45), atol=2e-5)
+
+
 def test_psfs_on_other_steps_and_for_each_channel(lensolve):
     rng, tags = np.random.default_rng(0), {"imagej": True, "metadata": {"axes": "YX", "unit": "um"}}
     truth = 100 + 900 * (ndimage.gaussian_filter(rng.normal(size=(48, 48)), 3) > 0)
@@ -100,6 +109,7 @@ def test_psfs_on_other_steps_and_for_each_channel(lensolve):
         ("run a.npy --psf disk --refine -o b.npy", 1, "leave out --refine"),
         ("run a.npy --psf stars -o b.npy", 1, "--psf moffat"),
         ("run a.npy --psf beads --bead-size 0.1 -o b.npy", 1, "--voxel"),
+        ("psf disk:2 -o b.csv", 1, "only a line"),
         ("psf moffat -o b.npy", 1, "name their file"),
         ("psf widefield --immersion milk -o b.npy", 1, "water"),
     ],

@@ -2,6 +2,7 @@
 
 import json
 import pickle
+import warnings
 
 import numpy as np
 import pytest
@@ -81,6 +82,19 @@ def test_camera_shake_is_found_with_no_psf(leaves):
     assert np.mean((low <= truth) & (truth <= high)) > 0.9
     rough = ls.deconvolve(data, psf.near(ndimage.gaussian_filter(shake, 0.8)))
     assert decibels(rough.estimate, truth) > decibels(data, truth) + 5
+
+
+def test_a_streak_at_another_angle_is_not_forced_on_the_data(leaves):
+    data, truth = leaves(psf.motion(11, 60))
+    with warnings.catch_warnings(action="ignore", category=ls.FitWarning):
+        result = ls.deconvolve(data, psf.motion(None, 0))
+    assert decibels(result.estimate, truth) > decibels(data, truth) - 0.3
+
+
+def test_noise_that_was_smoothed_hides_no_blur(leaves):
+    noise = ndimage.gaussian_filter(np.random.default_rng(1).normal(0, 0.01, (192, 192)), 0.55)
+    result = ls.deconvolve(leaves(psf.gaussian(2.0), sigma=0)[0] + noise, psf.gaussian(None))
+    assert value(result, "sigma") == pytest.approx(2, rel=0.1)
 
 
 def test_a_sharp_picture_is_left_as_it_is(leaves):

@@ -73,3 +73,22 @@ def test_beads_lose_their_size_and_a_drifting_background(misplaced):
 def test_mistakes_are_named(data, keywords, message):
     with pytest.raises(ValueError, match=message):
         psf.from_sources(data, **keywords)
+
+
+def test_neighbours_in_a_stack_leave_no_light_in_the_wings():
+    rng, grid = np.random.default_rng(0), np.indices((24, 72, 72))
+    places = [(12, 14, 14), (11.5, 14, 54), (12, 54.3, 14), (12.4, 54, 54), (12, 34, 34)]
+    spots = (
+        np.exp(-(((grid.T - place) / (2, 1.3, 1.3)) ** 2).sum(axis=-1).T / 2) for place in places
+    )
+    found = psf.from_sources(rng.poisson(100 + 4000 * sum(spots)))
+    assert found[*(slice(n // 2 - 7, n // 2 + 8) for n in found.shape)].sum() > 0.98
+
+
+def test_sparse_counts_and_scattered_gaps(misplaced):
+    rng, (y, x) = np.random.default_rng(0), np.indices((160, 160))
+    spots = (np.exp(-((y - a) ** 2 + (x - b) ** 2) / 4.5) for a, b in rng.uniform(0, 160, (40, 2)))
+    data, gaps = rng.poisson(0.05 + 30 * sum(spots)), rng.random((160, 160)) < 0.08
+    found = psf.from_sources(data, mask=gaps)
+    assert found.max() == pytest.approx(psf.gaussian(1.5).max(), rel=0.08)
+    assert misplaced(found, psf.gaussian(1.5)) < 0.08

@@ -10,7 +10,7 @@ import numpy as np
 from .. import io
 from ..api import find_psf
 from ..io.dataset import with_labels
-from ..io.formats import check_layout, output_format
+from ..io.formats import check_layout, format_name, output_format
 from ..io.paths import beside
 from ..io.results import to_json
 from ..io.staging import check_writable, staged
@@ -34,12 +34,14 @@ def make_psf(
     files = [output] if is_picture else [output, beside(output, ".report", ".png")]
     writer = None if is_picture else output_format(output)
     check_inputs_are_spared(map(Path, command_notes(data, settings)["inputs"]), files)
-    check_not_data(files[-1])
+    check_not_data(files[-1], "-o")
     check_writable(files, overwrite)
 
     job = load_job(data, settings) if data else _without_data(settings)
     values, records = find_psf(job.data.values, job.psf, **job.keywords)
     layout, axes = _laid_out(np.float32(values), job, settings["voxel"])
+    if writer and format_name(output) == "text" and values.ndim > 1:
+        raise ValueError(f"{output}: a table holds only a line; use .fits, .tif or .npy")
     with staged(files, overwrite) as scratch:
         if writer:
             check_layout(output, layout)
@@ -61,7 +63,7 @@ def _without_data(settings: dict[str, Any]) -> Job:
     if is_file(first):
         own = read_beside(first, 1)
         blank = replace(own, values=np.broadcast_to(0.0, own.values.shape), path=None)
-        settings = settings | {"ignore_steps": True}
+        settings = settings | {"ignore_steps": True}  # it keeps its own step, and says so
     else:
         numbers = first.count(",") + 1 if first.lower().startswith("gaussian:") else 1
         ndim = len(settings["voxel"] or ()) or max(numbers, 2)
@@ -71,7 +73,7 @@ def _without_data(settings: dict[str, Any]) -> Job:
         raise ValueError(f"{first} is estimated from data, so name their file after it")
     keywords = {"axes": blank.blurred_axes, "origin": settings["origin"]}
     if settings["psf_oversampling"]:  # the file's own steps no longer hold
-        blank = replace(blank, axes=tuple(io.Axis(axis.label) for axis in blank.axes))
+        blank = replace(blank, header=None, axes=tuple(io.Axis(axis.label) for axis in blank.axes))
     return Job(blank, blank.blurred_axes, psf, keywords, None)
 
 
@@ -86,5 +88,6 @@ def _laid_out(values: Any, job: Job, voxel: Any) -> tuple[io.Dataset, tuple[int,
         offsets = np.arange(len(values)) - len(values) // 2
         axes[kept[0]] = replace(line, positions=offsets * line.step)
     blurred = tuple(kept.index(axis) for axis in job.axes)
-    layout = io.Dataset(values, tuple(axes.values())).with_channels(source.channels)
+    header = None if source.path or voxel else source.header  # a PSF's own, with its cards
+    layout = io.Dataset(values, tuple(axes.values()), header=header).with_channels(source.channels)
     return with_labels(layout, blurred), blurred

@@ -15,16 +15,17 @@ def check_picture_name(path: Path) -> None:
         raise ValueError(f"{path}: a report is drawn as {', '.join(PICTURES)}")
 
 
-def check_not_data(path: Path) -> None:
+def check_not_data(path: Path, option: str = "--report") -> None:
     """In ``--report *.png`` the shell makes the first input the name of the report."""
     if not (path.is_file() and path.suffix.lower() == ".png"):
         return
     from ..io.picture import title_of
 
     if title_of(path) != _SIGNATURE["Title"]:
+        advice = "if it is an input, put --report after the inputs, and otherwise "
         raise FileExistsError(
-            f"--report would replace {path}, which is not a report; if it is an input, put "
-            "--report after the inputs, and otherwise choose another name"
+            f"{option} would replace {path}, which is not a report; "
+            f"{advice * (option == '--report')}choose another name"
         )
 
 

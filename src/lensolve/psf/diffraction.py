@@ -1,7 +1,7 @@
 """The light that a microscope's objective makes of a point, by vectorial diffraction."""
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 import numpy as np
 from scipy.special import j0, j1, roots_legendre
@@ -9,6 +9,8 @@ from scipy.special import j0, j1, roots_legendre
 from .._typing import Array
 
 _LEAST_NODES = 24  # of a quadrature over the aperture, to which each radian of phase adds a half
+
+gauss_rule = lru_cache(64)(roots_legendre)
 
 
 @dataclass(frozen=True)
@@ -37,7 +39,10 @@ class Objective:
 
     def intensity(self, defocus: Array, radii: Array) -> Array:
         """For each distance of the focus past the brightest plane, at each radius."""
-        return self._intensity(defocus + self._focal_shift, radii)
+        if self.sample_index != self.immersion:
+            return self._intensity(defocus + self._focal_shift, radii)
+        distances, index = np.unique(abs(defocus).round(9), return_inverse=True)  # it is symmetric
+        return self._intensity(distances, radii)[index]
 
     @cached_property
     def _focal_shift(self) -> float:
@@ -71,12 +76,12 @@ class Objective:
             (2**0.5 * along * bent_sine, first),
             (across - along * bent_cosine, 2 * first / argument - zeroth),
         )
-        total = np.zeros((len(shifts), len(radii)))
+        total = np.zeros((len(shifts), len(radii)), np.float32)
         for polarisation, bessel in terms:
             pupil = waves * polarisation
-            fields = np.array([pupil.real, pupil.imag]) @ bessel
+            fields = np.array([pupil.real, pupil.imag], np.float32) @ bessel.astype(np.float32)
             total += np.square(fields, out=fields).sum(axis=0)
-        return total
+        return total.astype(float)
 
     def _rays(self, phase: float) -> tuple[Array, Array]:
         """Gauss's nodes and weights for the angle, on each side of the critical one."""
@@ -84,7 +89,7 @@ class Objective:
         edges = np.arcsin(edges)
         angles, weights = [], []
         for start, width in zip(edges, np.diff(edges), strict=False):
-            nodes, shares = roots_legendre(_LEAST_NODES + int(phase * width / edges[-1] / 2))
+            nodes, shares = gauss_rule(_LEAST_NODES + int(phase * width / edges[-1] / 2))
             angles.append(start + width * (nodes + 1) / 2)
             weights.append(width * shares / 2)
         return np.concatenate(angles), np.concatenate(weights)

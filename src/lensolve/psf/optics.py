@@ -5,10 +5,9 @@ from dataclasses import replace
 
 import numpy as np
 import scipy.sparse
-from scipy.special import roots_legendre
 
 from .._typing import Array
-from .diffraction import Objective, through_pinhole
+from .diffraction import Objective, gauss_rule, through_pinhole
 from .shapes import Size, checked_shape, offsets
 
 _RADIAL_STEPS = 24  # of the table, in the radius of the Airy disk
@@ -176,8 +175,8 @@ def _rendered(
     profiles[:, :-1] -= np.diff(profiles, 2, prepend=profiles[:, 1:2]) / 12
     quadrant = _pixel_sums(profiles.clip(0), sides[-2:] / step, shape[-2:])
     rows, columns = (abs(offsets(size)) for size in shape[-2:])
-    psf = quadrant.take(rows, 1).take(columns, 2).reshape(shape)
-    return psf / psf.sum()
+    quadrant /= np.bincount(rows) @ quadrant.sum(axis=0) @ np.bincount(columns)
+    return quadrant.take(columns, 2).take(rows, 1).reshape(shape)
 
 
 def _pixel_sums(profiles: Array, sides: Array, shape: Sequence[int]) -> Array:
@@ -197,7 +196,7 @@ def _pixel_sums(profiles: Array, sides: Array, shape: Sequence[int]) -> Array:
 
 def _nodes(cycles: float) -> tuple[Array, Array]:
     """Gauss's rule on a sample that is centred on zero, and holds so many of the finest waves."""
-    nodes, shares = roots_legendre(2 + int(2.5 * cycles + 0.5))
+    nodes, shares = gauss_rule(2 + int(2.5 * cycles + 0.5))
     return nodes / 2, shares / 2
 
 

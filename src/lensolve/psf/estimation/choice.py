@@ -28,9 +28,11 @@ _TRAIL_SIDES = 15, 65
 _SMALLEST_FRAME = 12
 #: Stars set the PSF if so many agree, and if they are this share of the data's detail.
 _FEWEST_STARS, _STARLIT = 3, 0.35
-_APART, _DECISIVE = 0.2, 25.0  # in the logarithm of the width, and in chi-square
+_WRONG_SHAPE = 1.03  # a misfit to the spectrum, over a Gaussian's
+_APART = 0.2  # in the logarithm of the width
 #: The deviation of a sharp picture's own Gaussian blur: nearly always, and at most.
 _CRISP, _SHARP = 0.76, 0.9
+_SLIGHT = 0.2  # the sum of the squares of a PSF that covers five samples
 #: On the misfit of each kind of blur, against a Gaussian's. A trail can fit any spectrum a little.
 _HANDICAPS = {"disk": 1.02, "motion": 1.02, "blind": 1.18}
 _TRAIL_ERROR, _TRAIL_DRAWS = 0.15, 3  # relative, in the norm
@@ -54,6 +56,7 @@ def estimate_psf(wanted: UnknownPsf, sample: Sample, origin: Any) -> PreparedPsf
 class _Evidence:
     def __init__(self, sample: Sample) -> None:
         self.sample, self.shape = sample, sample.data.values.shape
+        self.no_blur = np.ones((1,) * len(self.shape))
         self.is_tiny = min(self.shape[-2:]) < _SMALLEST_FRAME or self.shape[0] < 6
 
     def family(self, model: Parametric) -> Estimate:
@@ -61,7 +64,15 @@ class _Evidence:
             return Width.unseen(model).estimate()
         if stars := distil(self.sample.data, fewest=_FEWEST_STARS, least_share=_STARLIT):
             return fit_to_stars(model, stars)
-        return self._by_decay(model, []) or self._by_zeros(model) or self._width(model).estimate()
+        if found := self._by_decay(model, []) or self._by_zeros(model):
+            return found
+        found = self._width(model).estimate()
+        if model.has_zeros and found.basis:
+            # Its zeros did not show, so it may be wrong, as a streak at another angle is.
+            smooth = self.power.fit(Shaped(gaussian(None), self.shape), natural=True)
+            if self.power.cost(found.psf, natural=True) > _WRONG_SHAPE * smooth.cost:
+                return Width.unseen(model).estimate()
+        return found
 
     def near(self, given: PreparedPsf) -> Estimate:
         psf = given.centred()
@@ -107,12 +118,14 @@ class _Evidence:
             found.append(_of_trail(find_trail(patch, power, side), "blind", "edges"))
         width = self._width(smooth)
         blur, sigma = self._by_decay(smooth, []) or width.estimate(), np.exp(width.values[0])
+        if sigma < _SHARP:  # then a blur this slight is that of the picture's own pixels
+            found = [one for one in found if np.sum(one.psf**2) < _SLIGHT]
         # Repeating patterns in a sharp picture can pass for a blur, so there it takes more.
         bar = power.fit(smooth, natural=True).cost * min(sigma / _CRISP, 1) ** 2
         if any(power.cost(one.psf, natural=True) * _HANDICAPS[one.kind] < bar for one in found):
             return min(found, key=lambda one: power.cost(one.psf) * _HANDICAPS[one.kind] ** 0.5)
         if blur.basis == "edges" and sigma < _SHARP:
-            return Estimate(np.ones((1,) * ndim), [], "none", "edges, which are sharp", {})
+            return Estimate(self.no_blur, [], "none", "edges, which are sharp", {})
         return blur
 
     @cached_property
@@ -142,8 +155,7 @@ class _Evidence:
         power = self.wide_power
         fit = power.fit(model, natural=False)
         others = [model.psf(fit.parameters + step * model.is_width) for step in (-_APART, _APART)]
-        rivals = [power.cost(psf) for psf in (*others, np.ones((1,) * len(self.shape)))]
-        if min(rivals) < fit.cost * (1 + _DECISIVE / power.bins):
+        if not power.prefers(model.psf(fit.parameters), [*others, self.no_blur]):
             return None
         covariance = FORMAL**2 * fit.covariance
         return Estimate.of(model, fit.parameters, covariance, "the zeros of the spectrum")

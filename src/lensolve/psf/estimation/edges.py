@@ -7,6 +7,7 @@ mode of scene and PSF, it does not favour the PSF that blurs least.
 """
 
 import numpy as np
+import scipy
 
 from ..._typing import Array, Shape
 from .parametric import Parametric
@@ -38,6 +39,8 @@ class EdgeModel:
         self._inside, self._count = tuple(map(slice, patch.shape)), max(int(patch.known.sum()), 1)
         self._interior = np.zeros(torus.shape, np.float32)
         self._interior[*(slice(min(rim, n // 8), n - min(rim, n // 8)) for n in patch.shape)] = 1
+        if not patch.known.all():  # and so does what is filled in, such as a saturated peak
+            self._interior[self._inside] *= scipy.ndimage.minimum_filter(patch.known, rim + 1)
         self._data = torus.forward(torus.extended(patch))
         self._prediction = np.zeros_like(self._data)
         self._trust = torus.roughness / (torus.roughness + _COARSEST)
@@ -71,7 +74,9 @@ class EdgeModel:
         kept = ratio / (1 + ratio)
         self.edge_area = float(kept[self._inside].sum())
         # Onsager's term: the share of each coefficient that went into its own prediction.
-        echo = float(np.sum(kept * (1 + 4 / len(slopes) / (1 + ratio))) / self._interior.sum())
+        echo = float(
+            np.sum(kept * (1 + 4 / len(slopes) / (1 + ratio))) / max(self._interior.sum(), 1)
+        )
         slopes *= kept - echo * self._interior
         fresh = torus.forward(gradient_adjoint(slopes)) / torus.roughness
 

@@ -16,13 +16,14 @@ from .parametric import Parametric
 from .sample import Patch
 from .torus import Torus
 
-_SIDES = {1: (128, 512), 2: (64, 256), 3: (24, 32)}  # the least and most of Welch's segments
+_SIDES = {1: (128, 512), 2: (96, 256), 3: (24, 32)}  # the least and most of Welch's segments
 _MOST_BINS = 3000  # neighbouring ones are correlated, so little is lost by leaving some out
 #: Of the power in a natural scene's gradient, against the frequency, by the number of axes.
 _NATURAL_SLOPE = {1: 0.0, 2: -0.4, 3: -1.2}
 _STREAKS = 5  # that are tried
 _REFINED = 2  # of the best guesses
 _STEPS, _LONGEST_STEP, _SETTLED = 7, 0.3, 0.002  # of Gauss and Newton, for the parameters
+_DECISIVE = 25.0  # in chi-square
 _LEAST_FALL = 0.05
 _SCENE_STEPS, _DAMPING = 4, 0.3  # and for the scene's coefficients
 
@@ -93,15 +94,23 @@ class PowerSpectrum:
         """The least that this PSF leaves, for any smooth spectrum or for the `natural` one."""
         return self._scene_fit(self._passed(psf), *(self._natural if natural else self._free))[1]
 
+    def prefers(self, psf: Array, rivals: list[Array]) -> bool:
+        """Whether it fits decisively better than any of them."""
+        return self.cost(psf) * (1 + _DECISIVE / self.bins) < min(map(self.cost, rivals))
+
     def noise_under(self, psf: Array, natural: bool = False) -> Noise:
         """White, unless the spectrum clearly falls where this PSF passes nothing."""
         level, fall = self._scene_fit(
             self._passed(psf), *(self._natural if natural else self._free)
         )[0][-2:]
-        is_coloured = _LEAST_FALL < fall and np.exp(level) > self.noise
+        is_coloured = fall > _LEAST_FALL and np.exp(level) > self.noise
         return (
             Noise(float(np.exp(level)), float(min(fall, 1))) if is_coloured else Noise(self.noise)
         )
+
+    def fit_as_points(self, model: Parametric, start: Array) -> PowerFit:
+        """The same for a scene with a flat spectrum, as one of scattered points has."""
+        return self._refined(model, start, self._natural[0], np.log(self._roughness))
 
     def fit(self, model: Parametric, natural: bool) -> PowerFit:
         guesses = list(model.guesses(self._streaks(), 1.14 if model.has_zeros else 1.6))

@@ -20,25 +20,22 @@ from .torus import Torus, gradient, gradient_adjoint
 _SHRINKING, _SMALLEST = 2**0.5, 7  # from level to level; the PSF's side at the coarsest
 _CONTRAST_LAG = 8  # the distance over which the scene's unit of contrast is taken
 #: The price of a gradient, in contrast squared: at the coarsest level, at the finest, at the end.
-_FIRST_PRICE, _FINE_PRICE, _LAST_PRICE = 0.6, 0.12, 0.026
-_NOISE_PRICE = 3.2  # added to that, in variances of the noise
+_FIRST_PRICE, _FINE_PRICE, _LAST_PRICE = 1.3, 0.07, 0.006
+_NOISE_PRICE = 3.7  # added to that, in variances of the noise
 _ALTERNATIONS, _SPLITS, _PROJECTIONS = 16, 8, 25
-_START, _LOOSEST, _TIGHTEST = 0.11, 0.6, 1.3  # of the splitting's weight; the first two in prices
-_MEMORY, _MOMENTUM = 0.5, 0.5  # of the splitting's dual; of the PSF between alternations
-_RIDGE, _SMOOTHING = 0.012, 0.009  # on the PSF, in prices
-_EMPHASIS = 0.72  # the power of the roughness by which frequencies are weighed
-_FAINT, _STRAY = 0.06, 0.024  # of its height; the share of the light in a piece that is dropped
+_START, _LOOSEST, _TIGHTEST = 0.16, 0.6, 1.0  # of the splitting's weight; the first two in prices
+_MEMORY, _MOMENTUM = 0.43, 0.43  # of the splitting's dual; of the PSF between alternations
+_RIDGE, _SMOOTHING = 0.024, 0.027  # on the PSF, in prices
+_EMPHASIS = 0.76  # the power of the roughness by which frequencies are weighed
+_FAINT, _STRAY = 0.1, 0.023  # of its height; the share of the light in a piece that is dropped
 
 # Those of the refinement.
 _ROUNDS, _WARM_UP, _MOST_UNKNOWNS = 16, 3, 700
-_STRONG, _SOFTNESS = 2.2, 0.29  # an edge's squared gradient, over the mean; and its deviation
-_NOISE_MARGIN, _RESTRAINT = 1.65, 1.45  # factors on the noise's variance and on the information
-_EVENNESS, _TIE = 3e-4, 0.4  # the weights of the PSF's bending and of its sum, in that information
-_SPARSITY, _FLANK = (
-    3.7,
-    0.14,
-)  # the L1 penalty, in deviations; the share of the height that halves it
-_EDGE = 0.03  # of the height: the samples beside any that are higher may change
+_STRONG, _SOFTNESS = 1.3, 0.32  # an edge's squared gradient, over the mean; and its deviation
+_NOISE_MARGIN, _RESTRAINT = 1.8, 1.3  # factors on the noise's variance and on the information
+_EVENNESS, _TIE = 1e-4, 2.3  # the weights of the PSF's bending and of its sum, in that information
+_SPARSITY, _FLANK = 2.0, 0.37  # the L1 penalty, in deviations; the height that halves it
+_EDGE = 0.05  # of the height: the samples beside any that are higher may change
 
 
 def find_trail(patch: Patch, power: PowerSpectrum, side: int) -> Array:

@@ -35,15 +35,21 @@ class Width:
 
     @classmethod
     def of(cls, model: Parametric, patch: Patch, power: PowerSpectrum) -> "Width":
-        spectral = power.fit(model, natural=True).parameters
+        natural = power.fit(model, natural=True)
+        spectral = natural.parameters
         noise = power.noise_under(model.psf(spectral), natural=True)
         values, covariance, pieces = fit_edges(patch, noise, model, spectral)
         gaps = (spectral - _SPECTRAL_BIAS - values) * model.is_width
         formal = FORMAL**2 * covariance.diagonal()
         # The spectrum has its say in an image, the more so the fewer edges its texture has.
         share = formal / (formal + _SPECTRAL_ERROR**2) * (len(patch.shape) == 2)
+        # Edges misjudge a scene of points, and so does the natural spectrum, but its own does not.
+        best = min(natural, power.fit_as_points(model, spectral), key=lambda fit: fit.cost)
+        discord = np.maximum(
+            abs(gaps), abs(best.parameters - values) * model.is_width - _SPECTRAL_BIAS
+        )
         least = _LEAST_ERROR * (1 + (len(patch.shape) == 3))  # a stack has few planes to show one
-        doubts = (least**2 + _ONE_EDGE**2 / pieces + gaps**2 / 8) * model.is_width
+        doubts = (least**2 + _ONE_EDGE**2 / pieces + discord**2 / 8) * model.is_width
         values = values + share * gaps.clip(None, _SPECTRAL_REACH)
         return cls(model, values, FORMAL**2 * covariance + np.diag(doubts))
 

@@ -22,11 +22,12 @@ _LEAST_REACH = 8
 _MOST_STARS, _MOST_SAMPLES = 150, 2**22  # in all their stamps
 _CLEAR = 10.0  # a star's peak over the scatter round it
 _COMPACT = 0.45  # the least share of a star's light that lies within a full width of it
+_RINGING = 5.0  # the least peak of a PSF, over its deepest dip
 _LARGEST_BEAD = 1.15  # over its image's full width; there its spectrum has a zero in the pass band
 
 NO_SOURCE = (
-    "no star or bead here is bright, single and unsaturated; take a sparser or brighter field, or "
-    "let deconvolve estimate a shape such as psf.moffat(None)"
+    "no star or bead here is bright, single, unsaturated and clear of the edges; take a sparser or "
+    "brighter field, or let deconvolve estimate a shape such as psf.moffat(None)"
 )
 
 
@@ -128,10 +129,10 @@ def distil(
     values = _levelled(data)
     if (width := common_width(values, data.measured)) is None:
         return None
+    detail, noise = band_pass(values, width)
     wanted = np.maximum(np.rint(_REACH[values.ndim] * width), _LEAST_REACH).astype(int)
     wanted = np.maximum(wanted if reach is None else reach, 2)
     most = int(np.clip(_MOST_SAMPLES // np.prod(2 * wanted + 1), 8, _MOST_STARS))
-    detail, noise = band_pass(values, width)
     peaks = find_peaks(values, detail, noise, width, wanted, 4 * most)
     starlike = peaks.are_like(width) | ~data.measured[*peaks.places.T]
     if (
@@ -145,7 +146,7 @@ def distil(
     if np.any(room < np.maximum(width, 2)):
         return None
     stars = Ensemble(
-        values, data.measured, peaks, width, np.minimum(wanted, room) if reach is None else wanted
+        values, data, peaks, width, np.minimum(wanted, room) if reach is None else wanted
     )
     stars.fit()
     clear = stars.fluxes * stars.table.max() > _CLEAR * stars.scatter
@@ -154,7 +155,9 @@ def distil(
         return None
     psf, precision = stars.sampled()
     psf = without_sky(psf)
-    if not psf.sum() > psf.max() > 0:
+    if (
+        not psf.sum() > psf.max() > max(-_RINGING * psf[stars.core].min(), 0)
+    ):  # it rings if stars are a sample wide
         return None
     # Faint galaxies agree in their peaks too, but most of their light lies round those.
     if least_share and psf.ndim < 3 and psf[stars.core].sum() < _COMPACT * psf.sum():

@@ -3,13 +3,15 @@
 from functools import reduce
 
 import numpy as np
+import scipy
 from numpy.lib.stride_tricks import sliding_window_view
 
+from ..._readings import PreparedData
 from ..._typing import Array
 from ...solvers import cg
 from ..core import core_centre
 from ..floor import without_sky
-from .finding import Peaks, white_noise
+from .finding import Peaks, smallest_step, white_noise
 from .sampling import Sampling, table_shape
 
 #: The relative error that each pass allows a star's light. The last also covers a PSF that varies.
@@ -21,10 +23,11 @@ _MISFIT = 4.0  # a core's mean squared residual, over the usual one, from which 
 _SIZE_ERROR = 0.02, 3.0  # the same for its width: relative, plus so many deviations
 _FINE = {1: 3.6, 2: 3.6, 3: 2.5}  # the full width under which the table is finer than the data
 _KEPT_SCATTER = 0.7  # of that about the first, rough table
-_DAMPING = 0.02  # of a step of the table, where neighbours hide it
+_DAMPING = 0.03  # of the usual weight; wings with under twice that are filled in from around
 _HOST = 2.5  # the radius, in full widths, of the light that a star may stand on
 _FAINTEST = 5.0  # a star's peak over the scatter round it
 _FARTHEST = 2.5  # samples that a star may move
+_WHOLE = 0.75  # the share of its core that a star must show
 _BLEND = 1.5  # full widths
 
 
@@ -44,14 +47,14 @@ class Ensemble:
     """
 
     def __init__(
-        self, values: Array, measured: Array, peaks: Peaks, width: Array, reach: Array
+        self, values: Array, data: PreparedData, peaks: Peaks, width: Array, reach: Array
     ) -> None:
         places = peaks.places
         self.places, self.reach, self._shape = places, reach, values.shape
         self.fineness = np.where(width < _FINE[values.ndim], 2, 1)
         # The wider a PSF, the less it has of detail that is finer than the data's.
         self._stiffness = (width / _SUPPLE) ** 8 / 16**2 * (self.fineness > 1)
-        self._data, self._measured = self._stamps(values), self._stamps(measured)
+        self._data, self._measured = self._stamps(values), self._stamps(data.measured)
         grid = np.ix_(*(np.arange(-r, r + 1, dtype=np.float32) for r in reach))
         self.core = np.less_equal(sum((x / w) ** 2 for x, w in zip(grid, width, strict=True)), 1)
         flat = np.ones(self.core.shape, np.float32)
@@ -63,6 +66,7 @@ class Ensemble:
         lines = (np.linspace(-r, r, n) / w for r, n, w in zip(reach, sizes, width, strict=True))
         squares = reduce(np.add.outer, [line**2 for line in lines])
         self.table = ((1 + 0.76 * squares) ** -4).astype(np.float32)
+        self._is_wing, self._box = squares > _HOST**2, (3 * width * self.fineness).astype(int) | 1
         self._host, self._hosts = _host(squares), np.zeros(len(places))
         self._offsets = np.zeros(places.shape)
         self._sampling = Sampling(self._offsets, reach, self.fineness)
@@ -73,9 +77,12 @@ class Ensemble:
         self.scatter = 1.48 * self._medians(abs(self._data - self._background))
         gaps = abs((places[:, None] - places) / width).max(axis=2) + _BLEND * np.eye(len(places))
         self.single = (gaps >= _BLEND).all(axis=1)
-        self.single &= self._measured[:, self.core].all(axis=1)
+        self.single &= self._measured[:, self.core].mean(axis=1) > _WHOLE
+        self.single &= ~self._stamps(data.saturated)[:, self.core].any(axis=1)
         self.used = self.single & peaks.are_like(width)
-        self._photon, self._noise = 0.0, white_noise(values)
+        # Where counts are sparse most samples are equal, and a single count is no outlier.
+        self._photon = self._step = smallest_step(values[data.measured])
+        self._noise = white_noise(values)
         self._least_scatter: Array = None
         self._misfits = np.ones(len(places))
 
@@ -103,7 +110,7 @@ class Ensemble:
         return own, (self._data - self._lit - self._background) * self._measured
 
     def _variances(self, tolerance: float) -> Array:
-        lit, floor = abs(self._lit), self.scatter**2 + (1e-4 * self.fluxes) ** 2
+        lit, floor = abs(self._lit), self.scatter**2 + (1e-4 * self.fluxes) ** 2 + self._step**2 / 2
         return self._each(floor) + lit * (self._photon + tolerance**2 * lit)
 
     def _weights(self, residuals: Array, tolerance: float) -> Array:
@@ -174,7 +181,7 @@ class Ensemble:
         weights = (
             self._weights(residuals, tolerance) * self._each(self.used / self._misfits) * fluxes
         )
-        damping = _DAMPING * float(np.median(np.sum(weights * fluxes, axis=0)))
+        usual = float(np.median(np.sum(weights * fluxes, axis=0)))
         # Where a neighbour outshines a star, the table and the neighbour could trade light.
         weights /= 1 + (self._lit - own) ** 2 / (4 * self._variances(tolerance) + own**2)
         pull, weights = sampling.adjoint(weights * residuals), weights * fluxes
@@ -183,7 +190,8 @@ class Ensemble:
         even = Sampling(np.array([[-0.25], [0.25]]).repeat(pull.ndim, 1), self.reach, self.fineness)
         diagonal = even.coverage(np.stack([weights.sum(axis=0) / 2] * 2))
         diagonal = np.maximum(diagonal, sampling.coverage(weights) / 2) + 1e-20
-        ridge = np.float32(damping / self.fineness.prod()) * (self.table < 0.01 * self.table.max())
+        ridge = np.float32(_DAMPING * usual / self.fineness.prod()) * self._is_wing
+        is_hidden = self._is_wing & (diagonal < 2 * ridge)
         diagonal += ridge
 
         def bending(table: Array) -> Array:
@@ -205,6 +213,12 @@ class Ensemble:
 
         pull -= bending(self.table)
         self.table += cg(normal, pull, precondition, rtol=0.01, max_iterations=_STEPS).x
+        if is_hidden.any():
+            shown = np.float32(self._is_wing & ~is_hidden)
+            total, count = (
+                scipy.ndimage.uniform_filter(v, self._box) for v in (self.table * shown, shown)
+            )
+            self.table[is_hidden] = total[is_hidden] / count[is_hidden].clip(0.02)
         # The stars' backgrounds leave the table's own free. It must not spill onto neighbours.
         sky = self.table - without_sky(self.table).astype(np.float32)
         self.table -= sky
@@ -227,8 +241,8 @@ class Ensemble:
 
 
 def _host(squares: Array) -> Array:
-    """Light that is peaked beneath a star, as a galaxy's is; by the squared radius in widths."""
-    return (1 / (1 + squares / _HOST**2)).astype(np.float32)
+    """A galaxy's light beneath a star, by the squared radius in widths. Beads have none."""
+    return ((squares.ndim < 3) / (1 + squares / _HOST**2)).astype(np.float32)
 
 
 def _weighted_median(values: Array, weights: Array) -> float:

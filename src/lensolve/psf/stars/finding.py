@@ -37,6 +37,12 @@ def white_noise(values: Array) -> float:
     return float(1.48 * np.median(abs(rough)) / 70**0.5)
 
 
+def smallest_step(readings: Array) -> float:
+    """Between any two of them: a count, if they are whole numbers, and else next to nothing."""
+    levels = np.unique(readings[: 2**14])
+    return float(np.diff(levels).min()) if len(levels) > 1 else 0.0
+
+
 def common_width(values: Array, usable: Array) -> Array | None:
     """The full width at half maximum, on each axis, of the commonest kind of bright peak."""
     smooth = scipy.ndimage.uniform_filter(values, 3)
