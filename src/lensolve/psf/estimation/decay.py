@@ -6,6 +6,7 @@ import numpy as np
 import scipy
 
 from ..._typing import Array
+from ..centring import centred_in
 from ..shapes import offsets
 from .parametric import Estimate, Parametric, fitted, resampled
 from .sample import Sample
@@ -41,6 +42,7 @@ def fit_to_decay(model: Parametric, sample: Sample, onsets: list[int]) -> Estima
 
     def residuals(x: Array) -> Array:
         psf = _shifted(model.psf(model.clipped(x[:-1])), float(x[-1].clip(-farthest, farthest)))
+        psf = centred_in(psf, (min(len(psf), 2 * room - 1),))
         curves: Array = scipy.fft.irfft(decays * scipy.fft.rfft(psf, size), size)
         curves = curves[:, delays + len(psf) // 2]
         columns = np.vstack([curves * root, root, -root, values[measured] * root]).T
@@ -85,6 +87,9 @@ def _rise(values: Array, measured: Array) -> tuple[float, float] | None:
     low, half, high = (places[np.argmax(heights > level)] for level in (0.12, 0.5, 0.88))
     fallen = places[len(places) - 1 - np.argmax(heights[::-1] > 0.25)]
     if fallen - places[peak] < _LOPSIDED * max(high - half, 1) or heights[: peak + 1].min() > 0.7:
+        return None
+    fall = scipy.ndimage.uniform_filter1d(heights[peak:], max(len(places) // 50, 1))
+    if (fall - np.minimum.accumulate(fall)).max() > 0.15:  # it rises again
         return None
     return float(half), float(max(high - low, 1.5))
 

@@ -151,7 +151,7 @@ class Ensemble:
         if judge:
             covariance = np.linalg.inv(gram[:, :count, :count])[:, -1]
             sizes = np.sum(covariance * gram[:, :count, -1], axis=1)
-            self._judge(residuals, sizes, covariance[:, -1] ** 0.5, tolerance)
+            self._judge(residuals, sizes, abs(covariance[:, -1]) ** 0.5, tolerance)
 
     def _share_hosts(self) -> None:
         """The broad light that the typical star has beneath it is the PSF's wings."""
