@@ -20,7 +20,8 @@ _SIDES = {1: (128, 512), 2: (96, 256), 3: (24, 32)}  # the least and most of Wel
 _MOST_BINS = 3000  # neighbouring ones are correlated, so little is lost by leaving some out
 #: Of the power in a natural scene's gradient, against the frequency, by the number of axes.
 _NATURAL_SLOPE = {1: 0.0, 2: -0.4, 3: -1.2}
-_STREAKS = 5  # that are tried
+_STREAKS, _ANGLES = 5, 180  # that are tried, and among which they are sought
+_TURNS = np.radians([-6, -4, -2, 2, 4, 6])
 _REFINED = 2  # of the best guesses
 _STEPS, _LONGEST_STEP, _SETTLED = 7, 0.3, 0.002  # of Gauss and Newton, for the parameters
 _DECISIVE = 25.0  # in chi-square
@@ -115,6 +116,11 @@ class PowerSpectrum:
     def fit(self, model: Parametric, natural: bool) -> PowerFit:
         guesses = list(model.guesses(self._streaks(), 1.14 if model.has_zeros else 1.6))
         costs = [self.cost(model.psf(guess), natural) for guess in guesses]
+        if "angle" in model.names:  # a streak's pixels change in jumps, which steps do not cross
+            guesses += (
+                turned := [guesses[np.argmin(costs)] + turn * ~model.is_width for turn in _TURNS]
+            )
+            costs += [self.cost(model.psf(guess), natural) for guess in turned]
         best = np.argsort(costs)[: _REFINED if model.has_zeros else 1]
         scene = self._natural if natural else self._free
         fits = (self._refined(model, guesses[index], *scene) for index in best)
@@ -130,18 +136,34 @@ class PowerSpectrum:
         return self._at(torus.forward(lags).real).clip(1e-7)
 
     def _streaks(self) -> Array:
-        """The deepest dips of the cepstrum, where the ends of a straight streak would put one."""
-        if len(self._torus.shape) != 2:
+        """The ends of the straight streaks whose ripples best match those of the spectrum.
+
+        That is a cepstrum on a polar grid, which leaves out the frequencies that are mostly noise.
+        """
+        shape, flat = self._torus.shape, np.ones(self.bins)
+        if len(shape) != 2:
             return np.empty((0, 2))
-        logs = np.log(
-            self._power + self.noise * (self._torus.roughness.max() - self._torus.roughness)
+        ripples, (shares, *_) = self._misfit(
+            self._scene_fit(flat, *self._free)[0], flat, self._free[0]
         )
-        shape = tuple(n - 1 | 1 for n in self._torus.shape)
-        cepstrum = self._torus.lags(logs, shape)[shape[0] // 2 - 1 :]
-        lags = np.argwhere(cepstrum == scipy.ndimage.minimum_filter(cepstrum, 3))
-        depths, lags = cepstrum[*lags.T], lags - (1, shape[1] // 2)
-        kept = (np.hypot(*lags.T) > 2.5) & (lags @ (shape[1], 1) > 0)
-        return lags[kept][np.argsort((depths * np.hypot(*lags.T) ** 0.5)[kept])[:_STREAKS]]
+        waves = np.ix_(np.fft.fftfreq(shape[0]), np.fft.rfftfreq(shape[1]))
+        waves = np.array([self._at(wave) for wave in np.broadcast_arrays(*waves)])
+        angles = np.arange(_ANGLES) * np.pi / _ANGLES
+        directions = np.column_stack([np.sin(angles), np.cos(angles)])
+        steps = max(shape)  # of the frequency along each direction
+        index = (abs(directions @ waves) * steps).astype(int) + steps * np.arange(_ANGLES)[:, None]
+        pulls, weights = (
+            np.bincount(index.ravel(), np.tile(values, _ANGLES), steps * _ANGLES).reshape(-1, steps)
+            for values in (ripples * shares**0.5, shares)
+        )
+        lengths = np.exp(np.arange(np.log(3), np.log(max(min(shape) / 2, 4)), 0.03))
+        cycles = np.outer((np.arange(steps) + 0.5) / steps, lengths)
+        templates = np.cos(2 * np.pi * cycles) * (cycles > 0.25) / cycles.clip(1) ** 0.5
+        scores = pulls @ templates / np.sqrt(weights @ templates**2 + 1e-9)
+        highest = scipy.ndimage.maximum_filter(scores, (7, 5), mode=["wrap", "nearest"])
+        peaks = np.argwhere(scores == highest)
+        turns, sizes = peaks[np.argsort(-scores[*peaks.T])[:_STREAKS]].T
+        return directions[turns] * lengths[sizes, None]
 
     def _scene_fit(self, passed: Array, terms: Array, slope: Array) -> tuple[Array, float]:
         """The scene's coefficients, then the noise's logarithm and its fall, and their cost."""
