@@ -1,6 +1,7 @@
 """What is lost on photographs by estimating the PSF, and what that costs in time.
 
-No constant of lensolve was chosen on these photographs.
+Two faults were found and mended on these photographs: streaks that the search missed, and trails
+fitted to texture. No other constant was chosen on them.
 """
 
 import time

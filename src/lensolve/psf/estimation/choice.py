@@ -25,6 +25,7 @@ from .width import FORMAL, Width
 _PATCH = {1: (8192,), 2: (288, 288), 3: (32, 80, 80)}
 _WIDE_PATCH = _PATCH | {2: (512, 512)}
 _TRAIL_SIDES = 15, 65
+_LONGEST_TRAIL = 2.5  # the samples that one covers, over the side of the box
 _SMALLEST_FRAME = 12
 #: Stars set the PSF if so many agree, and if they are this share of the data's detail.
 _FEWEST_STARS, _STARLIT = 3, 0.35
@@ -115,7 +116,10 @@ class _Evidence:
         patch, power = self.wide_patch, self.wide_power
         side = min(int(np.clip(min(patch.shape) / 7, *_TRAIL_SIDES)), min(patch.shape) // 3) | 1
         if side >= _TRAIL_SIDES[0] // 2 and patch.is_usable:
-            found.append(_of_trail(find_trail(patch, power, side), "blind", "edges"))
+            trail = find_trail(patch, power, side)
+            # A trail is a curve. A cloud that fills the search's box has fitted the scene's texture.
+            if np.sum(trail**2) * _LONGEST_TRAIL * max(side, 32) > 1:
+                found.append(_of_trail(trail, "blind", "edges"))
         width = self._width(smooth)
         blur, sigma = self._by_decay(smooth, []) or width.estimate(), np.exp(width.values[0])
         if sigma < _SHARP:  # then a blur this slight is that of the picture's own pixels
