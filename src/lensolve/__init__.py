@@ -16,10 +16,12 @@ if TYPE_CHECKING:
     from ._errors import DataError as DataError
     from ._warnings import FitWarning as FitWarning
     from .api import deconvolve as deconvolve
+    from .deconvolution.observation import Observation as Observation
     from .model.forward import Nonlinear as Nonlinear
     from .operators import Convolution as Convolution
     from .operators import Laplacian as Laplacian
     from .operators import Stacked as Stacked
+    from .operators import VaryingConvolution as VaryingConvolution
     from .posterior import Problem as Problem
     from .posterior import Result as Result
     from .solvers import tikhonov as tikhonov
@@ -34,9 +36,11 @@ _HOMES = {
     "FitWarning": "_warnings",
     "Laplacian": "operators",
     "Nonlinear": "model.forward",
+    "Observation": "deconvolution.observation",
     "Problem": "posterior",
     "Result": "posterior",
     "Stacked": "operators",
+    "VaryingConvolution": "operators",
     "deconvolve": "api",
     "tikhonov": "solvers",
 }

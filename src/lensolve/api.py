@@ -12,28 +12,34 @@ from ._errors import DataError
 from ._warnings import warn
 from .batches.batch import Batch
 from .batches.inspection import Inspection
+from .batches.joint.result import solve_survey
+from .batches.joint.survey import Survey, is_joint
 from .batches.memory import fits_whole
 from .batches.psfs import psf_records, used_psf, with_known_psf
 from .batches.tiles.tiled import solve_in_tiles
 from .batches.tiles.tiling import Tiling
 from .deconvolution.defaults import solve_frame
+from .deconvolution.observation import Observation
 from .deconvolution.request import Request
 from .io.nddata import NDDataLike
 from .noise import NoiseLaw
 from .posterior import Result
 from .priors import Prior
+from .psf.fields import OnAxis, Varying
 from .psf.resampling import Oversampled
 from .psf.unknown import UnknownPsf
 from .solvers import ConvergenceWarning
 
-OnePsf: TypeAlias = ArrayLike | Oversampled | UnknownPsf | None
+OnePsf: TypeAlias = ArrayLike | Oversampled | Varying | OnAxis | UnknownPsf | None
 Psf: TypeAlias = OnePsf | Sequence[OnePsf]
+Data: TypeAlias = ArrayLike | NDDataLike | Observation | Sequence[Observation]
 
 
 def deconvolve(
-    data: ArrayLike | NDDataLike,
+    data: Data,
     psf: Psf = None,
     *,
+    oversample: int | Sequence[int] = 1,
     noise: NoiseLaw | Sequence[NoiseLaw] | NDArray[np.object_] | None = None,
     prior: Prior | Sequence[Prior] | NDArray[np.object_] | None = None,
     sources: Literal["auto", False] | ArrayLike = "auto",
@@ -63,11 +69,15 @@ def deconvolve(
     data
         An array with one to three blurred axes. An Astropy `NDData` or `CCDData` brings its mask.
         Unless `noise` is given, its uncertainty gives Gaussian noise, and samples where that is
-        not positive and finite are left out.
+        not positive and finite are left out. Or a list of `Observation`s of one scene.
     psf
         An array, or `psf.oversampled` of one. To have it estimated: a family such as
         ``psf.moffat(None)``, `psf.near` of an array, or None for any shape on one or two axes.
-        A list has one for each frame.
+        A list has one for each frame. `psf.varying` changes over the frame, and `psf.on_axis`
+        suits an uneven axis.
+    oversample
+        The samples of x to each of the data's, along every blurred axis or each. They add up to
+        that one's flux, and the positions of sources count them.
     noise, prior
         From `lensolve.noise` and `lensolve.priors`; a parameter that is None is estimated. By
         default the law is inferred from the values, and the prior is `Hierarchical`.
@@ -122,7 +132,9 @@ def deconvolve(
     >>> result = deconvolve(image, lensolve.psf.gaussian(2.0))
     >>> result.estimate, result.std, result.sources
     """
-    request = with_known_psf(Request(**locals()).checked())
+    request = _prepared(dict(locals()))
+    if isinstance(request, Survey):
+        return _checked(Result(solve_survey(request)))
     if request.lazy:
         from .batches.tiles.lazy import Lazy  # Dask is an extra
 
@@ -132,11 +144,13 @@ def deconvolve(
 
 def _solve_in_memory(request: Request) -> Result:
     if not fits_whole(request):
-        result = Result(solve_in_tiles(Tiling(request.snapshot())))
-    elif request.batch_axes:
-        result = Result(Batch(request.snapshot()))
-    else:
-        return Result(solve_frame(request))
+        return _checked(Result(solve_in_tiles(Tiling(request.snapshot()))))
+    if request.batch_axes:
+        return _checked(Result(Batch(request.snapshot())))
+    return Result(solve_frame(request))
+
+
+def _checked(result: Result) -> Result:
     if errors := result.errors:
         index, error = next(iter(errors.items()))
         if np.isnan(result.estimate).all():
@@ -149,7 +163,7 @@ def _solve_in_memory(request: Request) -> Result:
     return result
 
 
-def inspect(data: ArrayLike | NDDataLike, psf: Psf = None, **keywords: Any) -> Inspection:
+def inspect(data: Data, psf: Psf = None, **keywords: Any) -> Inspection:
     """What `deconvolve` would assume, given the same arguments.
 
     Of a batch it tells of the first eight frames that can be solved; of a huge frame, of a patch.
@@ -162,10 +176,17 @@ def find_psf(
 ) -> tuple[NDArray[np.floating], list[dict[str, Any]]]:
     """The `psf` that `deconvolve` would return, and the records of the first few that it holds."""
     request = _request(data, psf, keywords)
+    request = request.requests[0] if isinstance(request, Survey) else request
     return used_psf(request), psf_records(request)
 
 
-def _request(data: Any, psf: Psf, keywords: dict[str, Any]) -> Request:
+def _request(data: Any, psf: Psf, keywords: dict[str, Any]) -> Request | Survey:
     arguments = signature(deconvolve).bind(data, psf, **keywords)
     arguments.apply_defaults()
-    return with_known_psf(Request(**arguments.arguments).checked())
+    return _prepared(dict(arguments.arguments))
+
+
+def _prepared(arguments: dict[str, Any]) -> Request | Survey:
+    if is_joint(arguments["data"], oversample := arguments.pop("oversample")):
+        return Survey.of(arguments, oversample)
+    return with_known_psf(Request(**arguments).checked())

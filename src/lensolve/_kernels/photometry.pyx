@@ -285,18 +285,20 @@ cdef void convolve_axis(
 
 @final
 cdef class Stamp:
-    """A source's `profile` convolved with a `kernel`, in a window of this `shape`."""
+    """A source's `profile` convolved with one of the `kernels`, in a window of this `shape`."""
 
     cdef Profile profile
-    cdef const double[::1] kernel
+    cdef const double[:, ::1] kernels
+    cdef Py_ssize_t chosen
     cdef Py_ssize_t[3] shape, taps, origin
     cdef double[:, :, ::1] passes
 
-    def __init__(self, Profile profile, kernel, origin, shape):
-        padding = (1,) * (3 - profile.ndim)
-        self.profile, self.kernel, self.origin = profile, kernel.ravel(), tuple(origin) + padding
-        self.shape, self.taps = tuple(shape) + padding, kernel.shape + padding
-        self.passes = np.empty((2, profile.ndim + 2, np.prod(np.maximum(shape, kernel.shape))))
+    def __init__(self, Profile profile, kernels, origin, shape):
+        padding, taps = (1,) * (3 - profile.ndim), kernels.shape[1:]
+        self.profile, self.kernels = profile, kernels.reshape(len(kernels), -1)
+        self.origin = tuple(origin) + padding
+        self.shape, self.taps = tuple(shape) + padding, taps + padding
+        self.passes = np.empty((2, profile.ndim + 2, np.prod(np.maximum(shape, taps))))
 
     cdef Py_ssize_t crop(
         self, const Py_ssize_t* corner, Py_ssize_t* lengths, Py_ssize_t* shifts, double* out
@@ -315,7 +317,8 @@ cdef class Stamp:
             for axis in range(last):
                 index = line % lengths[1] if axis else line // (lengths[1] if last == 2 else 1)
                 start = (start + first[axis] + index) * self.taps[axis + 1]
-            memcpy(out, &self.kernel[start + first[last]], lengths[last] * sizeof(double))
+            start += first[last]
+            memcpy(out, &self.kernels[self.chosen, start], lengths[last] * sizeof(double))
             out += lengths[last]
         return size
 
@@ -390,8 +393,9 @@ cdef void invert_factor(
 cdef class WindowFit:
     """Generalised least squares for groups of sources, each in a window of one `shape`.
 
-    A source's light is the sum of its `parts`: one or two of (profile, kernel, origin). If
-    the frame is `mirrored` at its edges, that of its images is added.
+    A source's light is the sum of its `parts`: one or two of (profile, kernels, origin). The
+    first has one kernel, or one for each group. If the frame is `mirrored` at its edges, the light
+    of a source's images is added.
     Beneath the sources lies a Gaussian field: the orthonormal rows of `modes`, with the variances
     of whichever row of `spectra` has most evidence. Those are in units of the noise's variance,
     and a row has its `costs` (minus twice its log-probability) and its `ranks`, the modes that
@@ -597,6 +601,7 @@ cdef class WindowFit:
                 for i in range(self.profile.ndim):
                     corner[i] = corners[g, i]
                 a, b = starts[g], starts[g + 1]
+                self.smooth.chosen = min(g, self.smooth.kernels.shape[0] - 1)
                 if image.single:
                     read_window(self, <float*>image.data, <float*>w, <float*>model, frame, corner)
                 else:

@@ -36,7 +36,7 @@ class EndToEnd(Part):
         uniform = not any(map(np.ndim, np.array(request.bounds, object, ndmin=1)))
         local = getattr(request.prior, "adaptive", False) and not np.ndim(request.prior.scale)
         independent = not isinstance(law, np.ndarray) and getattr(law, "covariance", None) is None
-        return records and uniform and local and independent and frames.optics is not None
+        return records and uniform and local and independent and frames.share_a_convolution
 
     def window(self, array: Array, fill: int) -> Array:
         records = np.pad(array[self.where], ((0, 0), (0, self.gap)), constant_values=fill)

@@ -35,6 +35,10 @@ class Frames:
         return Optics.of(request) if request.psf.ndim == len(request.axes) else None
 
     @property
+    def share_a_convolution(self) -> bool:
+        return self.optics is not None and self.optics.psf.field is None
+
+    @property
     def psf(self) -> Array:
         """That of the `optics`, which they must share."""
         assert self.optics is not None

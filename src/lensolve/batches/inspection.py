@@ -8,16 +8,24 @@ import numpy as np
 
 from .._errors import DataError
 from ..deconvolution.defaults import describe_frame
+from ..deconvolution.joint import JointPlan
 from ..deconvolution.request import Request
 from ..posterior.summary import DETAILED, summarise
 from .frames import Frames
+from .joint.survey import Survey
+from .joint.tiles import sample_scenes
 from .memory import fits_whole
 from .pooling import groups
 from .tiles.parameters import sample_patches
 
 
 class Inspection:
-    def __init__(self, request: Request) -> None:
+    def __init__(self, request: Request | Survey) -> None:
+        if isinstance(request, Survey):
+            scene = (request.frame(0) if request.requests[0].batch_axes else request).scene()[0]
+            scene = scene if fits_whole(scene) else sample_scenes(scene)[0]
+            self._record = request.annotated(JointPlan(scene).describe())
+            return
         frames, refusals = Frames(request), Counter[str]()
         found: list[dict[str, Any]] = []
         for number, frame in enumerate(_as_solved(frames)):

@@ -11,6 +11,8 @@ from ..operators.convolution import OPEN_MARGIN
 
 #: Arrays of the padded grid at the peak of a solve and its error bars, some of them in float64.
 _ARRAYS = {4: 50, 8: 36}
+#: More of them for each observation of a joint fit: of the scene's size, and of its own.
+_SPECTRA, _OF_THE_DATA = 2, 20
 _UNITS = {"": 0, "k": 1, "m": 2, "g": 3, "t": 4}
 
 
@@ -19,7 +21,9 @@ def workspace(request: Request, shape: Shape) -> int:
     room = map(min, request.psf_shape, most_room(request.psf_core, shape))
     grid = prod(n + int(more) + OPEN_MARGIN for n, more in zip(shape, room, strict=True))
     grid = max(grid, prod(request.psf_shape))
-    return grid * request.dtype.itemsize * _ARRAYS[request.dtype.itemsize]
+    arrays = _ARRAYS[request.dtype.itemsize]
+    arrays += sum(_SPECTRA + _OF_THE_DATA / prod(one.step) for one in request.observations)
+    return int(grid * request.dtype.itemsize * arrays)
 
 
 def budget(request: Request) -> float:

@@ -13,7 +13,7 @@ from ..deconvolution.defaults import Optics, noise_kind, sound_setting
 from ..deconvolution.request import with_parameters
 from ..model.model import Model
 from ..model.setting import Setting
-from ..noise import estimate
+from ..noise import NoiseLaw, estimate
 from ..noise.estimation.choice import Kind
 from ..posterior.solving import calibrate, with_sources
 from .frames import Frames
@@ -68,19 +68,7 @@ def pooled(frames: Frames, numbers: Array, asked: Any, how: str) -> tuple[dict[s
     They are estimated from an even sample of these frames. `asked` is the law to complete, which
     may have maps of more than those frames.
     """
-    count = min(len(numbers), _MOST_FRAMES, max(_MOST_SAMPLES // frames.size, 9))
-    settings, refusal = _settings(
-        frames, numbers[np.linspace(0, len(numbers) - 1, count, dtype=int)]
-    )
-    if not settings:
-        raise refusal
-    values, measured = (
-        np.stack([getattr(setting.data, name) for setting in settings.values()])
-        for name in ("values", "measured")
-    )
-    psf = next(iter(settings.values())).blur.weights  # type: ignore[union-attr]
-    law = estimate(frames.stack(np.array([*settings])).noise, values, measured, psf, maps=False)
-
+    law, settings = pooled_law(frames, numbers)
     sample = frames.changed(noise=completed(frames.request.noise, law))
     models, wanted = {}, frames.request.wanted_prior
     for number, setting in settings.items():
@@ -100,6 +88,23 @@ def pooled(frames: Frames, numbers: Array, asked: Any, how: str) -> tuple[dict[s
     unknown = {"noise": asked is None or asked.unknown, "prior": wanted.unknown}
     chosen = {name: how for name in unknown if unknown[name]}
     return {"noise": completed(asked, law), "prior": prior, "chosen": chosen}, model
+
+
+def pooled_law(frames: Frames, numbers: Array) -> tuple[NoiseLaw, dict[int, Setting]]:
+    """That of an even sample of these frames, and their settings."""
+    count = min(len(numbers), _MOST_FRAMES, max(_MOST_SAMPLES // frames.size, 9))
+    settings, refusal = _settings(
+        frames, numbers[np.linspace(0, len(numbers) - 1, count, dtype=int)]
+    )
+    if not settings:
+        raise refusal
+    values, measured = (
+        np.stack([getattr(setting.data, name) for setting in settings.values()])
+        for name in ("values", "measured")
+    )
+    psf = next(iter(settings.values())).blur.weights  # type: ignore[union-attr]
+    law = estimate(frames.stack(np.array([*settings])).noise, values, measured, psf, maps=False)
+    return law, settings
 
 
 def _settings(frames: Frames, numbers: Array) -> tuple[dict[int, Setting], DataError]:

@@ -11,8 +11,9 @@ from .._warnings import FitWarning, warn
 from ..deconvolution.estimated_psf import estimated_psf
 from ..deconvolution.request import Request
 from ..posterior.summary import DETAILED
-from ..psf.centring import centred_in
+from ..psf.centring import centred_stack
 from ..psf.checks import PreparedPsf, prepare_psf
+from ..psf.fields import OnAxis
 from ..psf.unknown import Blind, UnknownPsf
 from .frames import Frames
 
@@ -80,6 +81,11 @@ def _made(wanted: Any, frames: Frames, numbers: range) -> PreparedPsf:
                 f"a PSF has {found.weights.ndim} axes, but {len(request.axes)} of the data's "
                 f"{request.data.shape} are blurred; name them in axes"
             )
+        if isinstance(wanted, OnAxis) and (len(wanted.edges) - 1,) != request.frame_shape:
+            raise ValueError(
+                f"the PSF's axis has {len(wanted.edges) - 1} points, but the data have "
+                f"{request.frame_shape[0]}"
+            )
         return found
     for number in np.roll(numbers, -(len(numbers) // 2)).tolist():
         frame = frames.frame(number) if request.batch_axes else request
@@ -97,8 +103,8 @@ def _cleaned(psf: Array, origin: Any) -> Array:
 
 
 def _stacked(psfs: list[Array], frames: Frames) -> Array:
-    shape = tuple(np.max([psf.shape for psf in psfs], axis=0).tolist())
-    return np.reshape([centred_in(psf, shape) for psf in psfs], frames.shape + shape)
+    stack = centred_stack(psfs)
+    return stack.reshape(frames.shape + stack.shape[1:])
 
 
 def _warn_of(found: list[PreparedPsf]) -> None:

@@ -46,11 +46,13 @@ class SmoothnessSolver:
     @staticmethod
     def suits(frames: Frames) -> bool:
         request, law = frames.request, frames.request.noise
-        if frames.optics is None or type(request.prior) is not Smoothness or request.has_positions:
+        if not frames.share_a_convolution or type(request.prior) is not Smoothness:
+            return False
+        if request.has_positions:
             return False
         limits = _limits(request.bounds)
         if type(law) is Poisson:
-            fits = limits == (0, np.inf) and not frames.optics.psf.signed
+            fits = limits == (0, np.inf) and frames.psf.min() >= 0
         else:
             fits = type(law) is Gaussian and law.covariance is None and limits is not None
         return fits and not law.unknown and isinstance(request.prior.scale, float)

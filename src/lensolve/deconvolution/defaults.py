@@ -13,7 +13,7 @@ from ..model.lens import Lens
 from ..model.setting import Setting
 from ..noise import NoiseLaw
 from ..noise.estimation.choice import Choice, Kind
-from ..operators import Convolution
+from ..operators import Convolution, VaryingConvolution
 from ..posterior import Problem
 from ..posterior.solved_frame import SolvedFrame
 from ..posterior.solving import calibrate, first_law, solve, with_sources
@@ -32,7 +32,7 @@ class Optics:
     """The set-up that frames of one shape and one PSF share."""
 
     psf: PreparedPsf
-    blur: Convolution
+    blur: Any
     predictors: Predictors
     lenses: dict[Any, Lens] = field(default_factory=dict)
 
@@ -42,8 +42,12 @@ class Optics:
         weights = device_of(request.data).xp.asarray(psf.weights)
         shape, boundary = request.frame_shape, request.boundary
         margin = open_margin(psf.weights, psf.origin, shape, request.adaptive)
-        blur = Convolution(weights, shape, boundary, psf.origin, request.workers, margin=margin)
-        return cls(psf, blur, Predictors(psf.weights, shape))
+        blur: Any = Convolution(
+            weights, shape, boundary, psf.origin, request.workers, margin=margin
+        )
+        if field := psf.field:
+            blur = VaryingConvolution.between(blur, field.kernels, field.interpolation, psf.origin)
+        return cls(psf, blur, Predictors(psf.sharpest, shape))
 
 
 def solve_frame(request: Request, optics: Optics | None = None) -> SolvedFrame:
@@ -87,7 +91,7 @@ def plan_frame(request: Request, optics: Optics) -> tuple[Setting, NoiseLaw]:
 
 def sound_setting(request: Request, optics: Optics) -> tuple[Setting, NoiseLaw]:
     """The setting without the data's defects, and the law of the readings that are left."""
-    setting, psf = _setting(request, optics), optics.psf.weights
+    setting, psf = _setting(request, optics), optics.psf.sharpest
     law = first_law(setting, request.noise, request.usual_noise)
     if not request.adaptive:
         return setting, law
@@ -124,7 +128,7 @@ def _setting(request: Request, optics: Optics) -> Setting:
 
 def readings(request: Request, optics: Optics) -> PreparedData:
     data = prepare_data(request.data, request.mask, request.saturation)
-    return without_fill(data, optics.psf.weights)
+    return without_fill(data, optics.psf.sharpest)
 
 
 def _diagnosed(
@@ -134,7 +138,7 @@ def _diagnosed(
     law: NoiseLaw,
     record: dict[str, Any],
 ) -> dict[str, Any]:
-    if not psf.estimate and seems_turned(psf.weights, data, law):
+    if not psf.estimate and not psf.field and seems_turned(psf.weights, data, law):
         record["fit"]["problems"].append(
             "the data fit far better with the PSF turned half round; try numpy.flip(psf)"
         )

@@ -22,11 +22,13 @@ from ..posterior.problem import check_parts
 from ..posterior.solving import check_options
 from ..priors import Hierarchical
 from ..psf.axes import check_all_axes_blurred, check_one_frame
+from ..psf.fields import OnAxis, Varying
 from ..psf.resampling import Oversampled
 from ..psf.unknown import Blind, UnknownPsf
 from .margin import core_extents
 
 _PER_SAMPLE = ("background", "exposure", "mask", "saturation")
+_SPECIAL = UnknownPsf | Oversampled | Varying | OnAxis
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,6 +64,8 @@ class Request:
     #: Where `psf` was given as other than one array: at first what was given, for which `psf` only
     #: stands in, and then the `PreparedPsf` of that. An array of objects has one for each frame.
     special_psf: Any = None
+    #: In a joint fit, each `Placed` observation. `data` and `psf` then only give the scene's sizes.
+    observations: tuple[Any, ...] = ()
 
     def __post_init__(self) -> None:
         if self.noise_origin:
@@ -108,6 +112,13 @@ class Request:
     def snapshot(self) -> "Request":
         """With its own copy of the data and the maps, for a result that reads them later."""
         return self.cut(lambda array: array if is_lazy(array) else _compact_copy(array))
+
+    def moved(self, offset: Array) -> "Request":
+        """For frames whose indices are greater by `offset`, as a varying PSF needs to know."""
+        if self.special_psf is None:
+            return self
+        moved = np.vectorize(lambda psf: psf.moved(offset), otypes=[object])(self.special_psf)
+        return replace(self, special_psf=moved[()])
 
     @property
     def has_positions(self) -> bool:
@@ -275,10 +286,10 @@ class Request:
 
 def _special_psf(psf: Any) -> Any:
     """None for a plain array; else the one PSF to be made, or an array of objects."""
-    if psf is None or isinstance(psf, UnknownPsf | Oversampled):
+    if psf is None or isinstance(psf, _SPECIAL):
         return psf or Blind()
     if isinstance(psf, list | tuple) and (
-        any(one is None or isinstance(one, UnknownPsf | Oversampled) for one in psf)
+        any(one is None or isinstance(one, _SPECIAL) for one in psf)
         or len({np.shape(one) for one in psf}) > 1
     ):
         return np.fromiter((Blind() if one is None else one for one in psf), object)

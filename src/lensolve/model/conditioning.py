@@ -59,15 +59,15 @@ class Conditioning:
         """From `x` toward the mode under the typical weights, with an open rim treated exactly."""
         model, w = self._model, self._w
         assert model.lens is not None
-        blur, device = model.lens.blur, model.grid.device
+        blur, device, each = model.lens.operator, model.grid.device, w * model.lens.emphasis
         slopes, weights, _ = model.local_misfit(blur.apply(x))
-        slopes *= -w / weights.clip(_POOR * w, None)
+        slopes *= -each / weights.clip(_POOR * each, None).reshape(slopes.shape)
         pull = blur.apply_adjoint(slopes)
-        step = SpectralPreconditioner(blur, self._prior_spectrum, w)(pull)
+        step = SpectralPreconditioner(model.lens.blur, self._prior_spectrum, w)(pull)
         # Its corners are not exact, so its length is found by a line search.
         seen, precision = blur.apply(step), model.grid.array(self._prior_spectrum(x.shape))
         held = device.irfftn(device.rfftn(step) * precision, x.shape)
-        curvature = w * device.dot(seen, seen) + device.dot(step, held)
+        curvature = device.dot(each * seen, seen) + device.dot(step, held)
         return step * (device.dot(step, pull) / (curvature or 1.0))
 
     def _prior_spectrum(self, shape: Shape) -> Array:

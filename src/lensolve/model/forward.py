@@ -25,6 +25,7 @@ class Nonlinear:
     # The structure that an `Operator` declares.
     linear: ClassVar[bool] = False
     convolution: ClassVar[None] = None
+    typical: ClassVar[None] = None
 
 
 class Forward:

@@ -83,7 +83,9 @@ class Hessian:
     def spectral(self) -> SpectralPreconditioner | None:
         """The preconditioner that is exact but for the corners, if little varies with position."""
         lens, weights, weight = self.model.lens, self.data.weights, self.prior.weight
-        if lens is None or weight is None or weight.ndim or not weight or self.barrier is not None:
+        if lens is None or not lens.is_convolution or self.barrier is not None:
+            return None
+        if weight is None or weight.ndim or not weight:
             return None
         some = weights.reshape(-1)[:: weights.size // 10_000 * 2 + 1]
         typical = float(some.mean())

@@ -1,6 +1,7 @@
 """What the data say near one scene."""
 
 from functools import cached_property
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -88,11 +89,17 @@ class Information:
 
     def typical_weight(self) -> float:
         """The reciprocal of the noise's mean variance, with the least useful samples left out."""
-        weights = self.weights[self.model.measured]
+        lens, weights, measured = self.model.lens, self.weights, self.model.measured
+        if lens is None:
+            return self._typical(weights[measured]) or 1.0
+        pairs = zip(lens.split(weights), lens.split(measured), strict=True)
+        return sum(self._typical(part[used]) for part, used in pairs) / prod(lens.step) or 1.0
+
+    def _typical(self, weights: Array) -> float:
         if self.likelihood.law.quadratic or self.forward.gain is not None:
             some = weights[:: weights.size // 10_000 + 1]
             weights = weights[weights > 1e-4 * float(self.model.grid.device.xp.median(some))]
-        return 1 / float((1 / weights).mean(dtype=float)) if weights.size else 1.0
+        return 1 / float((1 / weights).mean(dtype=float)) if weights.size else 0.0
 
     @cached_property
     def is_noiseless(self) -> bool:
@@ -128,5 +135,5 @@ class Information:
         lens = self.model.lens
         if lens is None:
             return probed(self.perturbation, self.model.pyramid)
-        weight = lens.spread(self.weights)
+        weight = lens.gather(self.weights)
         return Symbol(weight.clip(0, None, out=weight), lens.averages, lens.power)

@@ -1,45 +1,85 @@
 """What follows from an operator's transfer function. It does not depend on the data."""
 
 from functools import cached_property
+from math import prod
+from typing import Any
 
 from .._typing import Array, Shape
-from ..operators import Convolution
+from ..operators import Convolution, Operator
 from ..operators.paths import fast_length
+from ..operators.views import Views
 from ..solvers.preconditioners.pyramid import Pyramid
-from ..sources import PointResponse
+from ..sources import Catalogue, PointResponse, Readings, find_sources
+from ..sources.coadd import find_in_views
+from ..sources.response import CoaddedResponse
 
 
 class Lens:
-    """A blur, with the parts from which its curvature and its sources are made."""
+    """A blur of any kind, with the parts from which its curvature and its sources are made.
 
-    def __init__(self, blur: Convolution) -> None:
-        self.blur = blur
+    `operator` is the blur itself, and `blur` the convolution that is most like it.
+    """
+
+    #: The samples of the scene to a datum along each axis, and the data to each of its samples.
+    step: Shape
+    density = 1.0
+    #: The weight that each datum typically has, over that which they all give a sample.
+    emphasis: Array = 1.0
+
+    def __init__(self, operator: Any) -> None:
+        self.operator: Any = operator
+        self.blur: Convolution = operator.typical
+        self.step = (1,) * len(self.blur.frame)
         #: A torus that resolves the blur's spectrum, whatever the size of the data.
-        least = {1: 4096, 2: 128, 3: 32}[blur.weights.ndim]
+        least = {1: 4096, 2: 128, 3: 32}[len(self.step)]
         self.torus = tuple(
             min(n, fast_length(max(least, 2 * taps)))
-            for n, taps in zip(blur.domain_shape, blur.weights.shape, strict=True)
+            for n, taps in zip(self.blur.domain_shape, self.blur.weights.shape, strict=True)
         )
 
+    @staticmethod
+    def of(operator: Operator) -> "Lens":
+        return JointLens(operator) if isinstance(operator, Views) else Lens(operator)
+
+    @property
+    def is_convolution(self) -> bool:
+        return self.operator is self.blur
+
+    @property
+    def blurs(self) -> list[Operator]:
+        """That of each observation."""
+        return [self.operator]
+
+    def split(self, values: Array) -> list[Array]:
+        """Each observation's part of values for all the data, in its own shape."""
+        return [values.reshape(self.blur.range_shape)]
+
+    def read(self, frame: Array) -> Array:
+        """What the data show of this light on the scene's frame, without a blur."""
+        return frame
+
     def power(self, shape: Shape) -> Array:
-        return self._power_on_torus if shape == self.torus else _power(self.blur, shape)
+        return self._power_on_torus if shape == self.torus else self._power(shape)
 
     def spread(self, values: Array) -> Array:
         """At each unknown, the mean of `values` by how much each datum sees of it; 0 if none."""
-        return self._squared.apply_adjoint(values.reshape(self.blur.range_shape))
+        return self.gather(values)
+
+    def gather(self, weights: Array) -> Array:
+        """At each unknown, the sum of the `weights` of the data, by how much each sees of it."""
+        return self._squared.apply_adjoint(weights.reshape(self.blur.range_shape))
+
+    def find_sources(self, readings: Readings, given: Array) -> Catalogue | None:
+        return find_sources(self.response, readings, given)
 
     @cached_property
-    def response(self) -> PointResponse:
-        return PointResponse(self.blur)
+    def response(self) -> Any:
+        return PointResponse(self.operator)
 
     @cached_property
     def pyramid(self) -> Pyramid:
-        return Pyramid(
-            self.blur.domain_shape,
-            self.blur.dtype,
-            self.blur.device,
-            self.blur.boundary != "reflect",
-        )
+        blur = self.blur
+        return Pyramid(blur.domain_shape, blur.dtype, blur.device, blur.boundary != "reflect")
 
     @cached_property
     def averages(self) -> list[float]:
@@ -47,18 +87,48 @@ class Lens:
 
     @cached_property
     def _power_on_torus(self) -> Array:
-        return _power(self.blur, self.torus)
+        return self._power(self.torus)
+
+    def _power(self, shape: Shape) -> Array:
+        spectra = ((share, blur.spectrum(shape)) for share, blur in self.operator.members)
+        return sum(share * (z.real**2 + z.imag**2) for share, z in spectra)
 
     @cached_property
     def _squared(self) -> Convolution:
-        blur = self.blur
-        squares = (blur.weights / abs(blur.weights).max()) ** 2
+        squares = (self.blur.weights / abs(self.blur.weights).max()) ** 2
         squares /= squares.sum()
-        # Tails that underflow would shrink an open domain.
-        squares[(squares < 1e-30) & (blur.weights != 0)] = 1e-30
-        return blur.with_weights(squares)
+        squares[squares < 1e-30] = 0  # subnormal numbers are slow
+        return self.blur.with_weights(squares)
 
 
-def _power(blur: Convolution, shape: Shape) -> Array:
-    spectrum = blur.spectrum(shape)
-    return spectrum.real**2 + spectrum.imag**2
+class JointLens(Lens):
+    """That of several views, or of one that is coarser than the scene."""
+
+    def __init__(self, views: Views) -> None:
+        super().__init__(views)
+        self.step = views.lattices[0].step
+        self.density = len(views.blurs) / prod(self.step)
+        self.emphasis = views.each(views.shares * prod(self.step))
+
+    @property
+    def blurs(self) -> list[Operator]:
+        return self.operator.blurs
+
+    def split(self, values: Array) -> list[Array]:
+        return self.operator.split(values)
+
+    def read(self, frame: Array) -> Array:
+        return self.operator.averaged(frame)
+
+    def spread(self, values: Array) -> Array:
+        return self.gather(values * self.emphasis)
+
+    def gather(self, weights: Array) -> Array:
+        return super().gather(self.operator.covered(weights / prod(self.step)))
+
+    def find_sources(self, readings: Readings, given: Array) -> Catalogue | None:
+        return find_in_views(self.response, readings, given)
+
+    @cached_property
+    def response(self) -> Any:
+        return CoaddedResponse(self.operator)

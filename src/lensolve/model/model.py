@@ -12,7 +12,7 @@ from .._typing import Array, Shape
 from ..noise import Likelihood
 from ..priors import Grid, Penalty
 from ..solvers.preconditioners.pyramid import Pyramid
-from ..sources import Catalogue, Readings, find_sources
+from ..sources import Catalogue, Readings
 from .forward import Forward
 from .lens import Lens
 
@@ -24,7 +24,7 @@ class Model:
     likelihood: Likelihood
     forward: Forward
     bounds: tuple[Any, Any]
-    #: Present if the forward map is a convolution.
+    #: Present if the forward map is a blur.
     lens: Lens | None
     #: True where a sample is neither masked nor saturated.
     measured: Array
@@ -121,10 +121,7 @@ class Model:
         forward = self.forward
         signal = self.likelihood.signal().reshape(forward.shape)
         signal = self.likelihood.law.despiked(signal, self.likelihood.unit)
-        trust = self.likelihood.valid.reshape(forward.shape).astype(self.grid.dtype)
-        if self.likelihood.law.quadratic:  # then a sample's weight does not depend on its value
-            trust[self.measured] = self.likelihood.weights(signal)[self.measured] ** 0.5
-            trust[~self.measured] *= float(trust[self.measured].mean())
+        trust = self.likelihood.trust(signal)
         if forward.background is not None:
             signal = signal - forward.background
         if forward.gain is not None:
@@ -139,7 +136,7 @@ class Model:
     def find_sources(self, given: Array = None) -> Catalogue | None:
         """Those in the data, or those at the `given` positions. This model must have none."""
         assert self.lens is not None
-        forward, shape = self.forward, self.lens.blur.range_shape
+        forward, shape = self.forward, self.lens.operator.range_shape
 
         def weigh(blurred: Array) -> Array:
             self.tick()
@@ -153,7 +150,7 @@ class Model:
         signal, trust = (values.reshape(shape) for values in self.signal())
         photon = 0.0 if photon is None else float(np.mean(photon)) / self.likelihood.unit
         readings = Readings(signal, trust, weigh, saturated.reshape(shape), photon)
-        return find_sources(self.lens.response, readings, given)
+        return self.lens.find_sources(readings, given)
 
     def first_guess(self) -> Array:
         """For a convolution, a blurred copy of the data that runs on smoothly past them."""

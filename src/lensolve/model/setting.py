@@ -14,6 +14,7 @@ from .._kernels import Cpu
 from .._readings import PreparedData
 from .._typing import Array, Shape
 from ..noise import NoiseLaw, QuasiPoisson
+from ..noise.joint import JointLaw
 from ..operators import Convolution, Operator
 from ..priors import Grid, Prior
 from ..sources import Catalogue
@@ -59,19 +60,21 @@ class Setting:
 
     @property
     def blur(self) -> Convolution | None:
-        return self.source.convolution
+        """The convolution that the forward map is, or is most like if it is any other blur."""
+        return self.source.typical
 
     def model(self, law: NoiseLaw, dtype: Any) -> Model:
         """In units that bring the data and the scene near one, which float32 needs."""
         data, (source, gain), device = self.data, self._normalised, self.device
         unit, pedestal = self._reach(law.offset), 0.0
-        if isinstance(law, QuasiPoisson) and np.min(self.bounds[0]) < 0:
+        if isinstance(law, QuasiPoisson | JointLaw) and np.min(self.bounds[0]) < 0:
             law, pedestal = law.lowered()
         exposure = float(np.broadcast_to(self.exposure, data.values.shape).mean(where=data.valid))
         lens = None
         if self.blur:
+            exact: Any = self.source
             lens = self.lenses.get(dtype) or self.lenses.setdefault(
-                dtype, Lens(self.blur.astype(dtype))
+                dtype, Lens.of(exact.astype(dtype))
             )
         frame = None if lens is None else lens.blur.frame
         grid = Grid(self.shape, self.boundary, dtype, unit / (exposure * gain), device, frame)

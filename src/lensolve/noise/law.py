@@ -52,6 +52,11 @@ class NoiseLaw(ABC):
         """Whether the errors of different samples are."""
         return getattr(self, "covariance", None) is not None
 
+    @property
+    def members(self) -> tuple["NoiseLaw", ...]:
+        """That of each observation."""
+        return (self,)
+
     def log_likelihood(self, data: Array, mean: Array) -> float:
         """The normalised log-density, summed over the samples that are not NaN or masked."""
         law, data, mean, _ = self._measured(data, mean)

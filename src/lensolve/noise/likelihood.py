@@ -99,6 +99,14 @@ class Likelihood:
             signal[self._valid] = rough
         return self.device.xp.asarray(signal)
 
+    def trust(self, signal: Array) -> Array:
+        """How far each sample of that `signal` can be trusted, in any unit."""
+        trust = self.valid.astype(self.dtype)
+        if self.law.quadratic:  # then a sample's weight does not depend on its value
+            trust[self._measured] = self.weights(signal)[self._measured] ** 0.5
+            trust[~self._measured] *= float(trust[self._measured].mean())
+        return trust
+
     def misfit(self, mean: Array, gradient: Array) -> float:
         """The negative log-likelihood up to a constant; its gradient is written in place.
 
@@ -187,6 +195,13 @@ class Likelihood:
         if self._tail_index.size:
             value -= self._tail_law.tail_cost(self._level, at[self._censored])[0].sum()
         return float(value)
+
+    def expected(self, mean: Array) -> Array:
+        """The data without their noise, in their own units."""
+        at = self._in_data_units(mean)
+        if self.positive:
+            at = at.clip(0, None)  # rounding in the blur
+        return self.device.xp.asarray(at + self.law.offset)
 
     def residuals(self, mean: Array) -> Array:
         """``(reading - expectation) / deviation``; NaN where masked.

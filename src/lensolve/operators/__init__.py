@@ -5,6 +5,7 @@ from .boundaries import BOUNDARIES
 from .convolution import Convolution
 from .laplacian import Laplacian
 from .stacked import Stacked
+from .varying import VaryingConvolution
 from .wrapped import Identity, as_operator
 
 __all__ = [
@@ -14,5 +15,6 @@ __all__ = [
     "Laplacian",
     "Operator",
     "Stacked",
+    "VaryingConvolution",
     "as_operator",
 ]

@@ -28,7 +28,7 @@ class Operator(LinearOperator):
     `apply` and `apply_adjoint` are the fast path: they take C-contiguous arrays of `dtype` and
     can fill a given output. ``A @ x`` and the rest of SciPy's interface take anything.
     A subclass gives `_forward`, `_backward`, `_cast` and `tosparse`, and declares any structure
-    that it has by `convolution`, `span` and `spectrum`.
+    that it has by `convolution`, `typical`, `members`, `span` and `spectrum`.
     """
 
     linear = True
@@ -43,6 +43,16 @@ class Operator(LinearOperator):
         self.range_shape = range_shape
         self.device = device
         self._twin: Operator | None = None
+
+    @property
+    def typical(self) -> Any:
+        """For any kind of blur, the `Convolution` of the same unknowns that is most like it."""
+        return self.convolution
+
+    @property
+    def members(self) -> list[tuple[float, Any]]:
+        """For any kind of blur, the convolutions that it is like in part, each with its share."""
+        return [(1.0, self.typical)]
 
     def apply(self, x: Array, out: Array | None = None) -> Array:
         """``A x``, written to `out` if that is given."""

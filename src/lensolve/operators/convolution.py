@@ -1,5 +1,7 @@
 """The lens: blur by a fixed kernel."""
 
+import copy
+from dataclasses import replace
 from numbers import Integral
 from typing import Any
 
@@ -11,7 +13,7 @@ from .._kernels import device_of
 from .._typing import Array, Shape
 from .base import Operator, working_dtype
 from .boundaries import band_span, checked_boundary, checked_shape, convolution_matrix, wrap
-from .paths import Direct, Fourier, Geometry, Segments, Separable, fast_length, outer_factors
+from .paths import Fourier, Geometry, chosen_path, fast_length, trimmed
 
 #: Unseen samples between opposite edges of an open domain, so that they do not pull on each other.
 OPEN_MARGIN = 16
@@ -60,58 +62,58 @@ class Convolution(Operator):
         shape, device = checked_shape(shape), device_of(weights, workers)
         self.boundary = checked_boundary(boundary)
         self.weights = _checked_weights(device.xp.asarray(weights), shape)
-        self.origin = _checked_origin(origin, self.weights.shape)
+        self.origin = checked_origin(origin, self.weights.shape)
         self.workers, self._requested, self.margin = workers, method, margin
-        kernel, centre = _trimmed(self.weights, self.origin, shape if boundary == "zero" else None)
-        domain, starts, edge = shape, (0,) * len(shape), boundary
+        domain, starts = shape, (0,) * len(shape)
         if boundary == "open":
-            self.weights, self.origin = kernel, centre
+            kernel, centre = trimmed(self.weights, self.origin)
             margins = _checked_margins(margin, kernel.shape)
             domain, starts = zip(
                 *map(_open_axis, shape, kernel.shape, centre, margins), strict=True
             )
-            # Where the frame never sees past its domain, any edge rule will do.
-            edge = "periodic" if (np.subtract(domain, shape) + 1 < kernel.shape).any() else "zero"
-        super().__init__(domain, shape, kernel.dtype, device)
         self.frame = tuple(slice(s, s + n) for s, n in zip(starts, shape, strict=True))
-        shift = tuple(s + c for s, c in zip(starts, centre, strict=True))
-        geometry = Geometry(domain, shape, shift, edge)
-        self._kernel, self._centre, self._geometry = kernel, centre, geometry
-        self.method, self._path = self._choose_path(method)
-        self.span = band_span(self.weights.size, shape, boundary)
+        super().__init__(domain, shape, self.weights.dtype, device)
+        self._plan()
 
     @property
     def convolution(self) -> "Convolution":
         return self
 
-    def with_weights(self, weights: Array) -> "Convolution":
-        """The same geometry, for other weights of the same shape."""
+    def with_weights(self, weights: Array, origin: Shape | None = None) -> "Convolution":
+        """Another kernel between the same grids. Its `origin` is by default that of this one."""
+        other = copy.copy(self)
+        other.weights = _checked_weights(self.device.xp.asarray(weights), self.range_shape)
+        other.origin, other.dtype, other._twin = origin or self.origin, other.weights.dtype, None
         # Weights that are an outer product in float32 need not be one in float64.
-        method = "auto" if self._requested == "separable" else self._requested
-        return Convolution(
-            weights, self.range_shape, self.boundary, self.origin, self.workers, method, self.margin
-        )
+        other._requested = "auto" if self._requested == "separable" else self._requested
+        other._plan()
+        return other
 
-    def _choose_path(self, method: str) -> tuple[str, Direct | Separable | Fourier]:
+    def geometry_for(self, taps: Shape, origin: Shape) -> Geometry:
+        """Where a kernel of this shape reads and writes between the same grids."""
+        shift = tuple(side.start + c for side, c in zip(self.frame, origin, strict=True))
+        geometry = Geometry(self.domain_shape, self.range_shape, shift, self.boundary)
+        if self.boundary != "open":
+            return geometry
+        # Where the frame never sees past its domain, any edge rule will do.
+        return replace(geometry, edge="periodic" if np.any(geometry.overhang(taps)) else "zero")
+
+    def _plan(self) -> None:
+        shape, boundary, method = self.range_shape, self.boundary, self._requested
+        kernel, centre = trimmed(self.weights, self.origin, shape if boundary == "zero" else None)
+        if boundary == "open":
+            self.weights, self.origin = kernel, centre
+        self._kernel, self._centre = kernel, centre
+        self._geometry = geometry = self.geometry_for(kernel.shape, centre)
+        self.span = band_span(self.weights.size, shape, boundary)
         if method not in METHODS:
             raise ValueError(f"method must be one of {METHODS}, not {method!r}")
-        parts = self._kernel, self._geometry, self.device
-        if self.boundary == "open" and self._geometry.edge == "periodic":
-            if method not in ("auto", "fft"):
-                raise ValueError("a kernel that is wider than the margin needs method='fft'")
-            return "fft", Fourier(*parts)
-        transforms: list[Fourier | Segments] = [Fourier(*parts), Segments(*parts)]
-        paths: dict[str, Direct | Separable | Fourier] = {
-            "direct": Direct(*parts),
-            "fft": min(transforms, key=lambda path: path.cost),
-        }
-        if factors := outer_factors(self._kernel):
-            paths["separable"] = Separable(factors, self._geometry, self.device)
-        if method == "auto":
-            method = min(paths, key=lambda name: paths[name].cost)
-        if method not in paths:
-            raise ValueError("the weights are not an outer product; use method='auto'")
-        return method, paths[method]
+        if boundary != "open" or geometry.edge == "zero":
+            self.method, self._path = chosen_path(kernel, geometry, self.device, method)
+        elif method in ("auto", "fft"):
+            self.method, self._path = "fft", Fourier(kernel, geometry, self.device)
+        else:
+            raise ValueError("a kernel that is wider than the margin needs method='fft'")
 
     def crop(self, x: Array) -> Array:
         """The part of `x`, flat or of `domain_shape`, that lies inside the frame."""
@@ -153,10 +155,7 @@ class Convolution(Operator):
         self._path.adjoint(y, out)
 
     def _cast(self, dtype: np.dtype) -> Operator:
-        weights = self.weights.astype(dtype)
-        if self.boundary == "open":  # tails that underflow to zero would shrink the domain
-            weights[(weights == 0) & (self.weights != 0)] = np.finfo(dtype).tiny
-        return self.with_weights(weights)
+        return self.with_weights(self.weights.astype(dtype))
 
 
 def _checked_weights(weights: Array, shape: Shape) -> Array:
@@ -171,7 +170,7 @@ def _checked_weights(weights: Array, shape: Shape) -> Array:
     return weights
 
 
-def _checked_origin(origin: Any, taps: Shape) -> Shape:
+def checked_origin(origin: Any, taps: Shape) -> Shape:
     if origin is None:
         return tuple(size // 2 for size in taps)
     index = tuple(origin) if np.iterable(origin) else (origin,) * len(taps)
@@ -180,18 +179,6 @@ def _checked_origin(origin: Any, taps: Shape) -> Shape:
     ):
         raise ValueError(f"origin must be an index into weights of shape {taps}, not {origin!r}")
     return tuple(map(int, index))
-
-
-def _trimmed(weights: Array, origin: Shape, reach: Shape | None) -> tuple[Array, Shape]:
-    """The kernel without its all-zero margins, or weights `reach` or more from the origin."""
-    window = []
-    for axis, centre in enumerate(origin):
-        others = tuple(a for a in range(weights.ndim) if a != axis)
-        (used,) = weights.any(axis=others).nonzero()
-        if reach:
-            used = used[abs(used - centre) < reach[axis]]
-        window.append(slice(int(used.min(initial=centre)), int(used.max(initial=centre)) + 1))
-    return weights[tuple(window)], tuple(c - w.start for c, w in zip(origin, window, strict=True))
 
 
 def _checked_margins(margin: Any, taps: Shape) -> Shape:

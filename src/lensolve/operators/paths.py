@@ -32,6 +32,11 @@ class Geometry:
     shift: Shape
     edge: str
 
+    def overhang(self, taps: Shape) -> list[tuple[int, int]]:
+        """How far a kernel of this shape reads before and after the input, along each axis."""
+        sides = zip(self.inputs, self.outputs, self.shift, taps, strict=True)
+        return [(max(k - 1 - s, 0), max(m + s - n, 0)) for n, m, s, k in sides]
+
 
 class Direct:
     """Sums over every weight."""
@@ -179,6 +184,37 @@ class Fourier:
 
     def _blur_adjoint(self, transform: Array) -> None:
         self.device.multiply_spectra(transform, self.spectrum, conjugate=True)
+
+
+def chosen_path(
+    weights: Array, geometry: Geometry, device: Cpu, method: str = "auto"
+) -> tuple[str, Direct | Separable | Fourier]:
+    """The name of the `method` or else of the cheapest, and its path."""
+    parts = weights, geometry, device
+    transforms: list[Fourier | Segments] = [Fourier(*parts), Segments(*parts)]
+    paths: dict[str, Direct | Separable | Fourier] = {
+        "direct": Direct(*parts),
+        "fft": min(transforms, key=lambda path: path.cost),
+    }
+    if factors := outer_factors(weights):
+        paths["separable"] = Separable(factors, geometry, device)
+    if method == "auto":
+        method = min(paths, key=lambda name: paths[name].cost)
+    if method not in paths:
+        raise ValueError("the weights are not an outer product; use method='auto'")
+    return method, paths[method]
+
+
+def trimmed(weights: Array, origin: Shape, reach: Shape | None = None) -> tuple[Array, Shape]:
+    """The kernel without its all-zero margins, or weights `reach` or more from the origin."""
+    window = []
+    for axis, centre in enumerate(origin):
+        others = tuple(a for a in range(weights.ndim) if a != axis)
+        (used,) = weights.any(axis=others).nonzero()
+        if reach:
+            used = used[abs(used - centre) < reach[axis]]
+        window.append(slice(int(used.min(initial=centre)), int(used.max(initial=centre)) + 1))
+    return weights[tuple(window)], tuple(c - w.start for c, w in zip(origin, window, strict=True))
 
 
 def fast_length(size: int) -> int:

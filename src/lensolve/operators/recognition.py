@@ -16,8 +16,8 @@ def as_convolution(operator: Operator, shape: Shape) -> Convolution | None:
 
     An impulse in the middle gives the kernel, and a random scene tells the boundary.
     """
-    if declared := operator.convolution:
-        return declared
+    if operator.typical:
+        return operator.convolution
     if operator.shape != (prod(shape),) * 2 or not 1 <= len(shape) <= 3:
         return None
     rounding = _ROUNDING * float(np.finfo(operator.dtype).eps)

@@ -8,6 +8,7 @@ from dataclasses import replace
 from functools import cached_property
 from math import prod
 
+import numpy as np
 import scipy
 
 from .._boxes import box_sums
@@ -26,14 +27,12 @@ class Misfit:
 
     def __init__(self, data: Information) -> None:
         self._data, model, likelihood = data, data.model, data.likelihood
-        assert model.lens is not None
-        self._grid = replace(model.grid, shape=model.lens.blur.range_shape, boundary="reflect")
         signal, xp = likelihood.signal().reshape(data.mean.shape), model.grid.device.xp
         # At the larger of the two, since a stray count is no surprise where few were expected.
         weights = likelihood.weights(xp.maximum(signal, data.mean))
         harmless = _HARMLESS[data.is_noiseless]
         further = (harmless * (abs(signal) + 0.1)) ** 2
-        if growth := likelihood.law.growth:
+        if np.any(growth := likelihood.law.growth):
             further += growth / likelihood.unit * (signal - data.mean).clip(0)
         weights /= 1 + weights * further
         self._residuals = residuals = (signal - data.mean) * weights**0.5 * model.measured
@@ -54,13 +53,16 @@ class Misfit:
     @cached_property
     def trust(self) -> Array:
         """The share of its weight that each sample deserves; None if they all deserve the whole."""
-        shape = self._grid.shape
-        box = [min(_BOX[len(shape)], n) for n in shape]
-        # A smooth error is not amplified, so only the fine part counts.
-        squares = self._grid.laplacian().apply(self._residuals.reshape(shape)) ** 2
-        white = prod(box) * (1 + 0.5 / len(shape))  # what noise alone would sum to
-        if (means := box_sums(squares, box) / white).max() < _GROSS:
-            return None
-        # The scene moves the error about by the PSF's width, so the doubt reaches that far.
-        means = scipy.ndimage.maximum_filter(means, box)
-        return (1 / (1 + (2 * means - _GROSS).clip(0))).reshape(self._residuals.shape)
+        model = self._data.model
+        assert model.lens is not None
+        trust = model.grid.device.xp.ones_like(self._residuals)
+        for residuals, own in zip(*map(model.lens.split, (self._residuals, trust)), strict=True):
+            grid = replace(model.grid, shape=residuals.shape, boundary="reflect")
+            box = [min(_BOX[own.ndim], n) for n in own.shape]
+            # A smooth error is not amplified, so only the fine part counts.
+            squares = grid.laplacian().apply(residuals) ** 2
+            white = prod(box) * (1 + 0.5 / own.ndim)  # what noise alone would sum to
+            if (means := box_sums(squares, box) / white).max() >= _GROSS:
+                # The scene moves the error about by the PSF's width, so the doubt reaches that far.
+                own /= 1 + (2 * scipy.ndimage.maximum_filter(means, box) - _GROSS).clip(0)
+        return trust if trust.min() < 1 else None

@@ -16,10 +16,10 @@ def log_evidence(curvature: Hessian, penalty: Penalty, x: Array) -> float:
 
     Bounds are ignored, and a mode that the prior leaves free has density 1 in the units of x.
     """
-    prior_determinant, free = curvature.prior.log_determinant()
+    (prior_determinant, free), lens = curvature.prior.log_determinant(), curvature.model.lens
     if curvature.factor_cost <= AFFORDABLE:
         gain = curvature.factor.log_determinant - prior_determinant
-    elif curvature.model.lens and curvature.prior.weight is not None and free <= 1:
+    elif lens and lens.is_convolution and curvature.prior.weight is not None and free <= 1:
         gain = _spectral_gain(curvature, free)
     else:
         diagonal = curvature.diagonal()

@@ -62,7 +62,7 @@ class Lift:
         model, gain = self.model, self.model.forward.gain
         assert model.lens is not None
         seen = model.measured.astype(model.grid.dtype) * (1.0 if gain is None else gain)
-        blur = model.lens.blur
+        blur = model.lens.operator
         slope = blur.apply_adjoint(model.grid.array(seen).reshape(blur.range_shape))
         return slope.clip(0, None) * (_STEEPEST / self.photon)
 
@@ -90,6 +90,5 @@ class Lift:
             0.05, 2
         )
         self.values = (self.values * pyramid.from_level(factor, self.level)).clip(None, self._most)
-        return float(missing.sum() / model.measured.mean()) / (
-            float(abs(x[model.frame]).sum()) or 1.0
-        )
+        flux = float(abs(x[model.frame]).sum()) * model.lens.density
+        return float(missing.sum() / model.measured.mean()) / (flux or 1.0)

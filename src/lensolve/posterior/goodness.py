@@ -44,20 +44,14 @@ def assess_fit(posterior: Posterior, residuals: Array, setting: Setting) -> dict
 
     signal, trust = model.signal(with_sources=True)
     seen, unit = trust > 0, posterior.grid.unit
-    blurred = model.lens.blur.apply(posterior.x).reshape(signal.shape)
+    blurred = model.lens.operator.apply(posterior.x).reshape(signal.shape)
     if model.catalogue:
         blurred += model.catalogue.light.reshape(signal.shape)
     fit["flux"] = {
-        name: float(values.sum(dtype=float)) * unit
-        for name, values in (
-            ("data", signal[seen]),
-            ("fitted", blurred[seen]),
-            ("estimate", posterior.with_sources(posterior.in_frame(posterior.x)) / unit),
-        )
-    }
-    grid = residuals.reshape(model.lens.blur.range_shape)
-    lines = (np.moveaxis(grid, axis, 0) for axis in range(grid.ndim))
-    products = max(float(np.sum(line[1:] * line[:-1])) for line in lines)
+        name: float(values[seen].sum(dtype=float)) * unit / model.lens.density
+        for name, values in (("data", signal), ("fitted", blurred))
+    } | {"estimate": float(posterior.with_sources(posterior.in_frame(posterior.x)).sum())}
+    products = sum(map(_neighbour_products, model.lens.split(residuals)))
     fit["neighbour_correlation"] = correlation = products / (squares.sum() or 1.0)
     if correlation > 0.1 + 4 / count**0.5 and chi_square > 1e-3 and not model.likelihood.law.colour:
         fit["problems"].append(
@@ -65,3 +59,9 @@ def assess_fit(posterior: Posterior, residuals: Array, setting: Setting) -> dict
             "smoothed by resampling"
         )
     return fit
+
+
+def _neighbour_products(grid: Array) -> float:
+    """Their sum along the axis on which it is greatest."""
+    lines = (np.moveaxis(grid, axis, 0) for axis in range(grid.ndim))
+    return max(float(np.sum(line[1:] * line[:-1])) for line in lines)

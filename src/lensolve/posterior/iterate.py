@@ -67,6 +67,8 @@ class Iterate:
         model, splitting = self.model, self._splitting
         if not (penalty.splittable and model.wraps and model.likelihood.law.log_concave):
             return None
+        if not model.lens.is_convolution:
+            return None
         if self.iterations and not splitting:  # it would undo what descent has done
             return None
         conditioning = self.curvature(penalty).conditioning
@@ -90,7 +92,7 @@ class Iterate:
         elif np.min(model.bounds[0]) >= 0:  # a linear step would leave the bounds in a missing cone
             signal, trust = model.signal()
             trust = (trust / float(trust[trust > 0].mean())).clip(0, 1)
-            self.x = richardson_lucy(model.lens.blur, signal, trust, self.x, _FIRST_STEPS)
+            self.x = richardson_lucy(model.lens.operator, signal, trust, self.x, _FIRST_STEPS)
         bounds = model.bounds if model.bounded else None
         return Splitting(model.lens.blur, model.local_misfit, bounds, model.clip(self.x))
 
@@ -100,7 +102,7 @@ class Iterate:
         if model.lens is None or self._splitting:
             return
         signal, trust = model.signal(with_sources=True)
-        missing = signal - model.lens.blur.apply(self.x).reshape(signal.shape)
+        missing = signal - model.lens.operator.apply(self.x).reshape(signal.shape)
         weights = trust**2 * model.measured
         if model.catalogue:
             missing -= model.catalogue.light.reshape(signal.shape)

@@ -13,7 +13,7 @@ from ..priors import Grid
 from ..solvers import cg
 from .iterate import Iterate
 from .mode import starting_point
-from .periodogram import Periodogram, patch_windows, typical_parts
+from .periodogram import Periodogram, Sample, patch_windows, typical_parts
 
 _BOX = {1: 25, 2: 9, 3: 5}  # the side over which the density of gaps is taken
 _SPARSE = 0.75  # the least share of known samples round a known one, for gaps to be bridged
@@ -27,19 +27,30 @@ class Patches:
     def __init__(self, start: Iterate, others: Sequence[Model]) -> None:
         model = start.model
         assert model.lens is not None
-        self.law, self.blur = model.likelihood.law, model.lens.blur
-        self.core = model.lens.response.core
+        lens, self.law = model.lens, model.likelihood.law
+        self.core = lens.response.core / np.square(lens.step)
         self.whole = all(bool(frame.measured.all()) for frame in (model, *others))
         self.noiseless = start.data.is_noiseless
-        self.signals, variances = [], []
+        # For each observation, patches and the mean variance of their noise.
+        found: list[list[tuple[Array, float]]] = [[] for _ in lens.blurs]
+        taps = tuple(np.floor_divide(lens.blur.weights.shape, lens.step).tolist())
         for frame in (start, *(Iterate(other, starting_point(other)) for other in others)):
-            signal, noise = map(model.grid.device.to_host, _evened(frame))
             ratio = frame.model.grid.unit / model.grid.unit
-            for window in patch_windows(signal, self.blur.weights.shape):
-                self.signals.append(signal[window] * ratio)
-                variances.append(float(noise[window].mean(dtype=float)) * ratio**2)
-        #: The mean variance of their noise.
-        self.variance = float(np.mean(variances)) or 1 / start.data.typical_weight()
+            for patches, (signal, noise) in zip(found, _evened(frame), strict=True):
+                patches += [
+                    (signal[window] * ratio, float(noise[window].mean(dtype=float)) * ratio**2)
+                    for window in patch_windows(signal, taps)
+                ]
+        variances = [float(np.mean([variance for _, variance in patches])) for patches in found]
+        weights = [1 / v if v else start.data.typical_weight() / lens.density for v in variances]
+        #: That of the noise, if all the data were one to each sample of the scene.
+        self.variance = prod(lens.step) / sum(weights)
+        self.samples = [
+            Sample([patch for patch, _ in patches], blur, lens.step, law.colour, w * self.variance)
+            for patches, blur, law, w in zip(
+                found, lens.blurs, self.law.members, weights, strict=True
+            )
+        ]
 
     def fit(
         self, orders: tuple[int, ...], free_noise: bool = False, known: Array = None
@@ -50,43 +61,53 @@ class Patches:
         # Nor must a patch's own edges, which show where there is no noise.
         free_noise = free_noise or not (self.law.quadratic or self.law.photon() is not None)
         leeway = (-12 * free_noise, 12 * (free_noise or not self.whole or self.noiseless))
-        if len(orders) > 1 and (parts := typical_parts(self.signals, self.core)):
+        if len(orders) > 1 and (parts := self._typical_parts()):
             # The parts lack the noise of what is bright, too.
-            periodogram = Periodogram(parts, self.blur, self.law.colour)
+            periodogram = Periodogram(parts)
             precisions, fitted = periodogram.fit(orders, self.variance, (-12, leeway[1]), known)
             if periodogram.determined(orders, precisions, fitted) > _FEATURELESS:
                 return precisions, 1.0
-        periodogram = Periodogram(self.signals, self.blur, self.law.colour)
+        periodogram = Periodogram(self.samples)
         precisions, fitted = periodogram.fit(orders, self.variance, leeway, known)
         return precisions, fitted / self.variance if self.whole else 1.0
 
+    def _typical_parts(self) -> list[Sample]:
+        parts = ((one, typical_parts(one.patches, self.core)) for one in self.samples)
+        return [one._replace(patches=patches) for one, patches in parts if patches]
 
-def _evened(start: Iterate) -> tuple[Array, Array]:
-    """The signal with its gaps filled, and the variance of the noise that is left in it."""
-    model, x, data = start.model, start.x, start.data
+
+def _evened(start: Iterate) -> list[tuple[Array, Array]]:
+    """Each observation's signal with its gaps filled, and the variance of the noise left in it."""
+    model, data = start.model, start.data
     assert model.lens is not None
-    device, shape = model.grid.device, model.lens.blur.range_shape
     signal, trust = model.signal()
     noise = (model.measured & (data.weights > 0)) / data.weights.clip(1e-30, None)
     if model.catalogue:
         noise *= model.catalogue.calming.reshape(noise.shape)
-    if trust.min() < trust.max():
-        # Poor samples are drawn toward the smooth guess, so that their noise does not dominate.
-        smooth = model.lens.blur.apply(x).reshape(signal.shape)
-        kept = (10 * trust / float(device.xp.median(trust[trust > 0]))).clip(0, 1)
-        kept[(signal - smooth) ** 2 * data.weights > 25] = 1  # unless it stands far above its noise
-        noise *= kept * kept
-        signal = (smooth + kept * (signal - smooth)).reshape(shape)
-        if (gaps := trust.reshape(shape) == 0).any():
-            box = [_BOX[len(shape)]] * len(shape)
-            known = box_sums(model.grid.array(~gaps), box, "symmetric") / prod(box)
-            # A bridge over dense gaps would colour the noise. There each sample stands for its
-            # missing neighbours instead, which keeps the spectrum and adds white noise to it.
-            if known.mean(where=~gaps) < _SPARSE:
-                weights, smooth = ~gaps / known.clip(0.05), smooth.reshape(shape)
-                return smooth + weights * (signal - smooth), noise.reshape(shape) * weights**2
-            signal = _bridged(signal, gaps, replace(model.grid, shape=shape, boundary="reflect"))
-    return signal.reshape(shape), noise.reshape(shape)
+    parts = list(zip(*map(model.lens.split, (signal, noise, trust, data.weights)), strict=True))
+    if all(trust.min() == trust.max() for _, _, trust, _ in parts):
+        return [(signal, noise) for signal, noise, _, _ in parts]
+    guesses = model.lens.split(model.lens.operator.apply(start.x))
+    return [_toward(guess, *part, model.grid) for guess, part in zip(guesses, parts, strict=True)]
+
+
+def _toward(
+    smooth: Array, signal: Array, noise: Array, trust: Array, weights: Array, grid: Grid
+) -> tuple[Array, Array]:
+    """Poor samples are drawn toward a `smooth` guess, so that their noise does not dominate."""
+    kept = (10 * trust / float(grid.device.xp.median(trust[trust > 0]))).clip(0, 1)
+    kept[(signal - smooth) ** 2 * weights > 25] = 1  # unless it stands far above its noise
+    signal, noise = smooth + kept * (signal - smooth), noise * kept * kept
+    if not (gaps := trust == 0).any():
+        return signal, noise
+    box = [_BOX[gaps.ndim]] * gaps.ndim
+    known = box_sums(grid.array(~gaps), box, "symmetric") / prod(box)
+    # A bridge over dense gaps would colour the noise. There each sample stands for its
+    # missing neighbours instead, which keeps the spectrum and adds white noise to it.
+    if known.mean(where=~gaps) < _SPARSE:
+        weights = ~gaps / known.clip(0.05)
+        return smooth + weights * (signal - smooth), noise * weights**2
+    return _bridged(signal, gaps, replace(grid, shape=gaps.shape, boundary="reflect")), noise
 
 
 def _bridged(signal: Array, gaps: Array, grid: Grid) -> Array:

@@ -1,14 +1,15 @@
 """The evidence of a stationary model, from the spectrum of the data alone."""
 
 from itertools import product
-from typing import Any
+from math import prod
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.fft
 
 from .._typing import Array, Shape
 from ..noise.colour import Colour, radii
-from ..operators import Convolution
+from ..operators import Convolution, Operator
 from ..operators.boundaries import wrap
 from ..solvers.scoring import scoring_minimum
 
@@ -85,6 +86,18 @@ def _block_means(frame: Array, block: Any = _BLOCK) -> Array:
     return np.ma.filled(means.compute() if hasattr(means, "dask") else means, np.nan)
 
 
+class Sample(NamedTuple):
+    """Patches of one shape from one observation, with any gaps filled smoothly."""
+
+    patches: list[Array]
+    #: Of the scene, which has `step` samples to each of theirs.
+    blur: Operator
+    step: Shape
+    colour: Colour | None
+    #: The variance that the noise is taken to have, over that of their own.
+    weight: float
+
+
 class Periodogram:
     """The power of ``signal = blur(x) + noise`` in cosines, with like frequencies pooled.
 
@@ -93,34 +106,19 @@ class Periodogram:
     evidence, at the cost of one transform of some patches.
     """
 
-    def __init__(self, patches: list[Array], blur: Convolution, colour: Colour | None) -> None:
-        """`patches` are of one shape, and hold the signal with any gaps filled smoothly."""
-        size = patches[0].shape
-        # A scene that is zero outside its frame is made of sines.
-        sines = blur.boundary == "zero"
-        transform = scipy.fft.dstn if sines else scipy.fft.dctn
-        observed: Array = sum(
-            transform(patch, norm="ortho").astype(float) ** 2 for patch in patches
+    def __init__(self, samples: list[Sample]) -> None:
+        observed, power, roughness, repeats = map(
+            np.concatenate, zip(*map(_coefficients, samples), strict=True)
         )
-        waves = [np.arange(sines, m + sines) / (2 * m) for m in size]
-        roughness: Array = sum(np.ix_(*[np.sin(np.pi * f) ** 2 * 2 / len(size) for f in waves]))
-        power = _mirrored_power(blur, size, int(sines))
-
-        if colour:  # then the coefficients are scaled to make their noise white
-            tint = colour.power(radii(waves)).clip(_LEAST_NOISE)
-            observed, power = observed / tint, power / tint
-
-        kept = roughness > 0
-        observed, power, roughness = observed[kept] / len(patches), power[kept], roughness[kept]
         bins = (8 * -np.log(roughness / 2.01)).astype(int) * 128
         bins += (3 * -np.log((power / power.max(initial=1e-300)).clip(1e-18))).astype(int)
-        counts = np.bincount(bins)
+        counts = np.bincount(bins, repeats)
         used = counts > 0
         self.observed, self.power, self.roughness = (
-            np.bincount(bins, values)[used] / counts[used]
+            np.bincount(bins, values * repeats)[used] / counts[used]
             for values in (observed, power, roughness)
         )
-        self.counts = counts[used] * float(len(patches))
+        self.counts = counts[used]
 
     def determined(self, orders: tuple[int, ...], precisions: Array, noise: float) -> float:
         """The share of the coefficients that the data determine."""
@@ -182,6 +180,41 @@ class Periodogram:
         if len(orders) > 1 and telling.any():
             precisions[(precisions[:, None] * basis / spectrum)[:, telling].max(axis=1) < 0.01] = 0
         return precisions / noise, noise * float(np.exp(best[-1]))
+
+
+def _coefficients(sample: Sample) -> tuple[Array, Array, Array, Array]:
+    """For each frequency: the mean square, the blur's power, the roughness, and the patches."""
+    patches, blur, step, colour, weight = sample
+    size = patches[0].shape
+    # A scene that is zero outside its frame is made of sines.
+    first = int(blur.typical.boundary == "zero")
+    transform = scipy.fft.dstn if first else scipy.fft.dctn
+    observed: Array = sum(transform(patch, norm="ortho").astype(float) ** 2 for patch in patches)
+    fine = tuple(m * k for m, k in zip(size, step, strict=True))
+    waves = [np.arange(first, m + first) / (2 * m) for m in fine]
+    roughness: Array = sum(np.ix_(*[np.sin(np.pi * f) ** 2 * 2 / len(size) for f in waves]))
+    power = sum(share * _mirrored_power(one, fine, first) for share, one in blur.members)
+    if fine != size:  # finer detail is aliased, and taken to fall as in natural images
+        power = _aliased(power / roughness.clip(1e-12), size, first) / prod(step)
+        roughness = roughness[*map(slice, size)]
+        power *= roughness
+    if colour:  # then the coefficients are scaled to make their noise white
+        own = [np.arange(first, m + first) / (2 * m) for m in size]
+        weight = weight / colour.power(radii(own)).clip(_LEAST_NOISE)
+    kept = roughness > 0
+    observed, power = (observed * (weight / len(patches)))[kept], (power * weight)[kept]
+    return observed, power, roughness[kept], np.full(power.size, float(len(patches)))
+
+
+def _aliased(power: Array, size: Shape, first: int) -> Array:
+    """The sum at each frequency of a coarser transform of this `size`."""
+    for axis, m in enumerate(size):
+        index = np.arange(first, power.shape[axis] + first) % (2 * m)
+        target = (np.minimum(index, 2 * m - index) - first).clip(0, m - 1)
+        folded = np.zeros((m, *np.delete(power.shape, axis)))
+        np.add.at(folded, target, np.moveaxis(power, axis, 0))
+        power = np.moveaxis(folded, 0, axis)
+    return power
 
 
 def _mirrored_power(blur: Convolution, size: Shape, first: int) -> Array:

@@ -15,7 +15,7 @@ from ..noise import NoiseLaw
 from ..priors import Penalty, Prior
 from ..priors.penalty import LevelError
 from ..sources import source_table
-from ..sources.response import POSITION
+from ..sources.light import POSITION
 from .evidence import log_evidence
 from .mode import penalty_of
 from .psf_error import PsfError

@@ -111,10 +111,12 @@ class Problem:
             x0 = mean if np.any(mean) else 1.0
         shape = self._unknowns_shape(given, np.shape(x0))
         blur = self._convolution(shape)
-        boundary = self.boundary or getattr(blur or source, "boundary", "zero")
-        if blur:
-            grid = Grid(blur.domain_shape, boundary, frame=blur.frame)
-            source, layout = blur, given if source.convolution else shape
+        typical = blur or source.typical
+        boundary = self.boundary or getattr(typical or source, "boundary", "zero")
+        if typical:
+            grid = Grid(typical.domain_shape, boundary, frame=typical.frame)
+            layout = (given if source.convolution else shape) if blur else typical.range_shape
+            source = blur or source
         else:
             grid, layout = Grid(shape if len(shape) <= 3 else (prod(shape),), boundary), shape
         if x0 is not None and not np.isfinite(x0).all():

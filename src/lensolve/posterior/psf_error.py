@@ -18,12 +18,13 @@ class PsfError:
             grid.device.xp.ascontiguousarray(x[curvature.model.frame]),
             grid.device,
         )
-        self._responses = []
+        lens, self._responses = curvature.model.lens, []
+        assert lens is not None
         for change in filter(lambda change: change.any(), changes):
             blur = Convolution(
                 grid.array(change), scene.shape, "reflect", workers=grid.device.workers
             )
-            forcing = data.pull(blur.apply(scene))
+            forcing = data.pull(lens.read(blur.apply(scene)))
             self._responses.append(curvature.solve(forcing, _RTOL, max_iterations=_STEPS).x)
 
     def variances(self) -> Array:

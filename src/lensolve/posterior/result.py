@@ -35,6 +35,8 @@ class Result:
     `deconvolve` and `Problem.solve` make it. Whatever goes beyond `estimate` is computed when it
     is first asked for, from the result's own copy of the input. A frame that failed is NaN in
     every array. For Dask or Zarr data, the arrays in the data's shape are Dask arrays.
+
+    Of several observations, `data`, `rejected`, `fitted`, `residuals`, `noise` and `psf` are lists.
     """
 
     def __init__(self, solved: Solved) -> None:
@@ -171,7 +173,7 @@ class Result:
         -------
         The draws, with their summaries and diagnostics.
         """
-        return self._frame("mcmc").mcmc(draws, chains, warmup, hyperpriors, keep, rng)
+        return self.solved.mcmc(draws, chains, warmup, hyperpriors, keep, rng)
 
     @cached_property
     def uncertainty(self) -> dict[str, Any]:
@@ -186,7 +188,8 @@ class Result:
     @property
     def rejected(self) -> NDArray[np.bool_]:
         """True where a reading was set aside as a defect. Those that were masked do not count."""
-        return self.solved.layer("rejected") == 1
+        found = self.solved.layer("rejected")
+        return [one == 1 for one in found] if isinstance(found, list) else found == 1
 
     @property
     def fitted(self) -> Floats:
@@ -297,11 +300,8 @@ class Result:
     @property
     def posterior(self) -> Posterior:
         """The Gaussian approximation behind one frame. It is not part of the stable interface."""
-        return self._frame("posterior").posterior
-
-    def _frame(self, wanted: str) -> SolvedFrame:
         if not isinstance(self.solved, SolvedFrame):
             raise ValueError(
-                f"{wanted} needs one frame, solved whole; deconvolve a frame or a crop"
+                "posterior needs one frame, solved whole; deconvolve a frame or a crop"
             )
-        return self.solved
+        return self.solved.posterior

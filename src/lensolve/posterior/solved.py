@@ -88,6 +88,9 @@ class Solved(ABC):
     @abstractmethod
     def record(self) -> dict[str, Any]: ...
 
+    def mcmc(self, *arguments: Any, **keywords: Any) -> Any:
+        raise ValueError("mcmc needs one frame, solved whole; deconvolve a frame or a crop")
+
     def first_records(self) -> list[dict[str, Any]]:
         """The records of the first few frames that were solved."""
         return [record] if (record := self.record()) else []

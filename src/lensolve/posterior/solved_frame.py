@@ -93,10 +93,11 @@ class SolvedFrame(Solved):
         hyperpriors: Mapping[str, Any] | None,
         keep: int | None,
         rng: Any,
+        crop: Any = ...,
     ) -> Chains:
         rng = self._rng if rng is None else self._device.generator(rng)
         sampler = Sampler(self.setting, self.posterior, self.noise, self.prior, hyperpriors)
-        return sampler.run(draws, chains, warmup, keep, rng, self._scene)
+        return sampler.run(draws, chains, warmup, keep, rng, lambda x: self._scene(x)[crop])
 
     def sum(self, weights: Array) -> tuple[float, float]:
         weights = self._device.xp.asarray(weights, float)
@@ -130,11 +131,7 @@ class SolvedFrame(Solved):
 
     @cached_property
     def fitted(self) -> Array:
-        likelihood = self.posterior.model.likelihood
-        mean = self._mean().astype(float) * likelihood.unit
-        if likelihood.positive:
-            mean = mean.clip(0, None)  # rounding in the blur
-        return (mean + self._device.xp.asarray(likelihood.law.offset)).astype(self.estimate.dtype)
+        return self.posterior.model.likelihood.expected(self._mean()).astype(self.estimate.dtype)
 
     @cached_property
     def residuals(self) -> Array:

@@ -143,7 +143,7 @@ def check_options(sharpness: float, rtol: float | None) -> None:
 def first_law(setting: Setting, noise: NoiseLaw | None, usual: Kind | None = None) -> NoiseLaw:
     """The law, with whatever is unknown read off the data's fine detail."""
     data, source = setting.data, setting.blur
-    if source is None:
+    if source is None or (noise and not noise.unknown):
         return estimate(noise, data.values, data.measured)
     values, measured = (a.reshape(source.range_shape) for a in (data.values, data.measured))
     return estimate(
@@ -172,8 +172,13 @@ def with_sources(setting: Setting, law: NoiseLaw, prior: Prior | None) -> Settin
             "point sources need a convolution and independent noise; leave out `sources`"
         )
     model = _model(setting, law, prior)
+    assert model.lens is not None
     catalogue, room = model.find_sources(given), float(np.min(model.bounds[1]))
-    if catalogue and room < np.inf and (catalogue.picture() + catalogue.beneath).max() > room:
+    if (
+        catalogue
+        and room < np.inf
+        and (model.lens.read(catalogue.picture()) + catalogue.beneath).max() > room
+    ):
         if given is None:
             return setting
         raise ValueError("the point sources are brighter than the upper bound allows; raise it")

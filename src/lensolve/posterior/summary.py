@@ -10,9 +10,24 @@ DETAILED = 8  # frames of a batch whose own records are kept
 def summarise(record: Record) -> str:
     if "batch" in record:
         return _batch(record["batch"])
-    lines = [f"{title:12}{tell(record)}" for key, title, tell in _LINES if key in record]
+    own = record.get("observations", [])
+    lines = [line for one in own for line in (*_placing(one, len(own)), *_lines(one, _OWN))]
+    lines += _lines(record, _SHARED if own else _OWN[:-1] + _SHARED)
     problems = record.get("fit", {}).get("problems", [])
     return "\n".join(lines + [f"{'Poor fit':12}{problem}" for problem in problems])
+
+
+def _lines(record: Record, kinds: tuple[tuple[str, str, Any], ...]) -> list[str]:
+    lines = ((title, tell(record)) for key, title, tell in kinds if key in record)
+    return [f"{title:12}{text}" for title, text in lines if text]
+
+
+def _placing(observation: Record, count: int) -> list[str]:
+    parts = [
+        f"{name} {_text(observation[name])}" + " (estimated)" * (name in observation["estimated"])
+        for name in ("shift", "exposure")
+    ]
+    return [f"Observation {observation['number']}: {', '.join(parts)}"] if count > 1 else []
 
 
 def _batch(batch: Record) -> str:
@@ -88,6 +103,8 @@ def _psf(record: Record) -> str:
         parts.append("put together from its corners")
     if factor := psf.get("oversampling"):
         parts.append(f"resampled by {_text(list(factor))} to the data's step")
+    if count := psf.get("known_at"):
+        parts.append(f"varying between {count} positions")
     return ", ".join(parts) + (f"\n{'':12}{describe_estimate(estimate)}" if estimate else "")
 
 
@@ -125,6 +142,15 @@ def _scene(record: Record) -> str:
         if scene[k] != idle
     ]
     return ", ".join([f"{scene['boundary']} boundary", *(limits or ["no bounds"]), *maps])
+
+
+def _background(record: Record) -> str:
+    return _text(record["scene"]["background"]) if record["scene"]["background"] else ""
+
+
+def _grid(record: Record) -> str:
+    step = record["oversample"]
+    return f"{_shape(step)} samples to each of the data's" if prod(step) > 1 else "that of the data"
 
 
 def _sources(record: Record) -> str:
@@ -168,10 +194,14 @@ def _errors(record: Record) -> str:
     return f"{how['posterior']}; by {how['method']}{draws}"
 
 
-_LINES = (
+_OWN = (
     ("data", "Data", _data),
     ("psf", "PSF", _psf),
     ("noise", "Noise", _noise),
+    ("scene", "Background", _background),
+)
+_SHARED = (
+    ("oversample", "Grid", _grid),
     ("prior", "Prior", _prior),
     ("scene", "Scene", _scene),
     ("sources", "Sources", _sources),

@@ -6,6 +6,7 @@ default shape is odd, and holds nearly all the light. With None for a parameter,
 family, from which `deconvolve` picks the member that suits the data.
 """
 
+from .fields import on_axis, varying
 from .optics import confocal, light_sheet, widefield
 from .resampling import oversampled
 from .shapes import airy, disk, gaussian, moffat, motion
@@ -22,6 +23,8 @@ __all__ = [
     "moffat",
     "motion",
     "near",
+    "on_axis",
     "oversampled",
+    "varying",
     "widefield",
 ]

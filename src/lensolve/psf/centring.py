@@ -24,6 +24,12 @@ def centred_in(psf: Array, shape: Shape) -> Array:
     ]
 
 
+def centred_stack(psfs: list[Array]) -> Array:
+    """Each padded to the shape that holds them all."""
+    shape = tuple(np.max([psf.shape for psf in psfs], axis=0).tolist())
+    return np.array([centred_in(psf, shape) for psf in psfs])
+
+
 def difference(first: Array, second: Array) -> Array:
     shape = tuple(np.maximum(first.shape, second.shape))
     return centred_in(first, shape) - centred_in(second, shape)

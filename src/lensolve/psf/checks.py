@@ -1,22 +1,32 @@
 """From the PSF as given to the kernel of a convolution, with a record of each change."""
 
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from .._arrays import as_real
 from .._errors import DataError
 from .._typing import Array, Shape
-from .centring import centred
+from ..operators.interpolation import Interpolation
+from .centring import centred, centred_stack
 from .core import centroid, find_companion, find_core, find_peak, profiles, unwrapping
+from .fields import OnAxis, Varying, axis_kernels
 from .floor import remove_floor
-from .resampling import Oversampled, binned, fine_centre, shifted
+from .resampling import Oversampled, binned, fine_centre, interpolated, shifted
 
 _CHOICES = '"center", "peak", "centroid" or an index'
 _CLEARLY_OFF = 1.5  # samples; the centre of an even axis and a peak's rounding explain less
 _NEGLIGIBLE = 1e-9  # of the peak
 _NEGLIGIBLE_SHIFT = 0.1  # samples
+
+
+class Field(NamedTuple):
+    """Centred kernels at the positions of an interpolation, and any PSFs that they were."""
+
+    kernels: Array
+    interpolation: Interpolation
+    members: tuple["PreparedPsf", ...]
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,6 +57,10 @@ class PreparedPsf:
     estimate: dict[str, Any] | None = None
     #: Centred changes of it whose outer products sum to its covariance; none if it is exact.
     errors: tuple[Array, ...] = ()
+    #: If it was oversampled, its own samples and the place of its origin among them.
+    fine: tuple[Array, Array] | None = None
+    #: How it changes over the frame, if it does. All else is then of its mean.
+    field: "Field | None" = None
 
     @classmethod
     def estimated(
@@ -72,8 +86,38 @@ class PreparedPsf:
         """The weights with their origin at ``size // 2``; in the given shape, if that suits."""
         return centred(self.weights, self.origin, None if self.oversampling else self.given_shape)
 
+    @property
+    def sharpest(self) -> Array:
+        """The weights, or those of the place where it is narrowest."""
+        if self.field is None:
+            return self.weights
+        return max(self.field.kernels, key=lambda kernel: np.sum(kernel**2))
+
+    def moved(self, offset: Array) -> "PreparedPsf":
+        """For a frame whose indices are greater by `offset`."""
+        if self.field is None:
+            return self
+        interpolation = self.field.interpolation.moved(1, offset)
+        return replace(self, field=self.field._replace(interpolation=interpolation))
+
+    def kernels_on(self, step: Shape, offset: Array) -> Array:
+        """As `interpolated` gives them: the one, or that at each position of its `field`."""
+        if self.field and self.field.members:
+            return centred_stack([one.kernels_on(step, offset)[0] for one in self.field.members])
+        if self.field:
+            return centred_stack([interpolated(k, step, offset) for k in self.field.kernels])
+        weights, place = self.fine or (self.weights, np.array(self.origin))
+        kernel = interpolated(weights, step, offset, place, self.fine and self.oversampling)
+        return kernel[None] / kernel.sum()
+
+    def errors_on(self, step: Shape) -> list[Array]:
+        """The `errors` on a grid with `step` samples to each of the data's."""
+        still = np.zeros(len(step))
+        return [interpolated(e, step, still, factor=(1,) * len(step)) for e in self.errors]
+
     def record(self) -> dict[str, Any]:
         found = {"oversampling": self.oversampling, "estimate": self.estimate}
+        found["known_at"] = self.field and len(self.field.kernels)
         return {name: value for name, value in found.items() if value} | {
             "shape": list(self.given_shape),
             "trimmed_shape": list(self.weights.shape),
@@ -94,6 +138,8 @@ def prepare_psf(psf: Any, origin: Any = None) -> PreparedPsf:
 
     With no `origin` the centre is used, unless a single core clearly sits elsewhere.
     """
+    if isinstance(psf, Varying | OnAxis):
+        return _with_field(psf, origin)
     factor = psf.factor if isinstance(psf, Oversampled) else None
     given = checked_psf(psf.values if factor else psf)
     height, shape = np.abs(given).max(), np.array(given.shape)
@@ -132,6 +178,7 @@ def prepare_psf(psf: Any, origin: Any = None) -> PreparedPsf:
 
     index, shift = np.clip(np.rint(place), 0, shape - 1).astype(int), np.zeros(given.ndim)
     given_origin = (index - roll) % shape + (place - index)
+    fine = (weights, place) if factor else None
     if factor:
         weights, index = binned(weights, place, factor)
     elif np.any(np.abs(index - place) > _NEGLIGIBLE_SHIFT):
@@ -153,7 +200,22 @@ def prepare_psf(psf: Any, origin: Any = None) -> PreparedPsf:
         unwrapped=bool(roll.any()),
         shift=tuple(shift.tolist()),
         oversampling=factor,
+        fine=fine,
     )
+
+
+def _with_field(psf: Varying | OnAxis, origin: Any) -> PreparedPsf:
+    if isinstance(psf, OnAxis):
+        first = prepare_psf(psf.response, origin)
+        assert first.fine is not None
+        field = Field(*axis_kernels(first.fine[0], float(first.fine[1][0]), psf.edges), ())
+    else:
+        members = tuple(prepare_psf(one, origin) for one in psf.psfs)
+        kernels = centred_stack([centred(one.weights, one.origin) for one in members])
+        first, field = members[0], Field(kernels, psf.interpolation, members)
+    mean = field.kernels.mean(axis=0)
+    centre = tuple(n // 2 for n in mean.shape)
+    return replace(first, weights=mean / mean.sum(), origin=centre, fine=None, field=field)
 
 
 def _check_single(psf: Array) -> None:

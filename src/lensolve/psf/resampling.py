@@ -1,7 +1,9 @@
 """A PSF on another step than the data's, or with its origin between samples."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import reduce
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -10,7 +12,9 @@ from numpy.typing import ArrayLike
 
 from .._arrays import as_real
 from .._typing import Array, Shape
+from .centring import centred
 from .core import centroid
+from .peak import split_peak
 
 _FACTORS = 1 / 16, 1000
 
@@ -61,20 +65,76 @@ def fine_centre(psf: Array) -> Array:
 
 
 def binned(psf: Array, place: Array, factor: Sequence[float]) -> tuple[Array, Shape]:
-    """The sums over samples that are `factor` times as wide, and the one centred on `place`.
+    """The sums over samples that are `factor` times as wide, and the one centred on `place`."""
+    weights = _unsigned_like(psf, _cell_sums(psf, place, factor, (1,) * psf.ndim, 0 * place))
+    return weights, tuple(size // 2 for size in weights.shape)
+
+
+def interpolated(
+    psf: Array,
+    step: Shape,
+    offset: Array,
+    place: Array = None,
+    factor: Sequence[float] | None = None,
+) -> Array:
+    """What a datum reads of a point at every ``m / step + offset`` of its samples away, centred.
+
+    The `psf` has its origin at `place`, and `factor` samples to the data's if it is oversampled.
+    Either way the result includes the datum's own width, and sums to as much as the PSF.
+    """
+    place = np.array(psf.shape) // 2 if place is None else place
+    if factor:
+        values = _cell_sums(psf, place, factor, step, offset)
+    elif prod(step) == 1 and not np.any(offset):
+        return centred(psf, tuple(place))
+    else:
+        peak, rest = split_peak(psf) if psf.max() < 0.9 * psf.sum() else (None, psf)
+        values = _cell_sums(rest, place, (1,) * psf.ndim, step, offset)
+        if peak:
+            axes = zip(
+                values.shape, step, offset + place - peak.centre, peak.variances, strict=True
+            )
+            lines = [
+                np.exp(-(((np.arange(n) - n // 2) / k + c) ** 2) / (2 * v)) for n, k, c, v in axes
+            ]
+            lines = [line / line.sum() for line in lines]
+            values += peak.flux * prod(step) * reduce(np.multiply.outer, lines)
+    kept = _unsigned_like(psf, values.copy())
+    return kept * (values.sum() / kept.sum() if psf.min() >= 0 else 1) / prod(step)
+
+
+def summed_between(psf: Array, edges: Array, axis: int) -> Array:
+    """The sums between neighbouring `edges`, in samples along an axis.
 
     They are differences of a spline through the cumulative sum, and so exact where edges meet.
     """
-    weights = psf
-    for axis, (size, centre, width) in enumerate(zip(psf.shape, place, factor, strict=True)):
-        reach = int(np.ceil((max(centre, size - 1 - centre) + 0.5) / width - 0.5 - 1e-9))
-        edges = (centre + 0.5 + width * (np.arange(2 * reach + 2) - reach - 0.5)).clip(0, size)
-        totals = np.insert(weights.cumsum(axis), 0, 0, axis)
-        spline = scipy.interpolate.CubicSpline(np.arange(size + 1), totals, axis)
-        weights = np.diff(spline(edges), axis=axis)
+    return np.diff(_cumulative(psf, axis)(edges), axis=axis + edges.ndim - 1)
+
+
+def _cell_sums(
+    psf: Array, place: Array, factor: Sequence[float], step: Shape, offset: Array
+) -> Array:
+    axes = zip(psf.shape, place, factor, step, offset, strict=True)
+    for axis, (size, centre, width, count, away) in enumerate(axes):
+        farthest = (max(centre, size - 1 - centre) + 0.5) / width + abs(away) + 0.5
+        reach = int(np.ceil(count * farthest - 1 - 1e-9))
+        middles = centre + width * (np.arange(-reach, reach + 1) / count + away)
+        totals = _cumulative(psf, axis)
+        psf = totals(middles + width / 2) - totals(middles - width / 2)
+    return psf
+
+
+def _cumulative(psf: Array, axis: int) -> Callable[[Array], Array]:
+    size, totals = psf.shape[axis], np.insert(psf.cumsum(axis), 0, 0, axis)
+    spline = scipy.interpolate.CubicSpline(np.arange(size + 1), totals, axis)
+    return lambda places: spline((places + 0.5).clip(0, size))
+
+
+def _unsigned_like(psf: Array, weights: Array) -> Array:
+    """Without the spline's ringing, unless the PSF has negative values of its own."""
     if psf.min() >= 0:
         weights[weights < 1e-12 * weights.max()] = 0
-    return weights, tuple(size // 2 for size in weights.shape)
+    return weights
 
 
 def shifted(psf: Array, shift: Array) -> Array:

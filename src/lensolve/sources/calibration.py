@@ -8,8 +8,9 @@ import numpy as np
 import scipy.fft
 
 from .._typing import Array
+from .light import FLUX, POSITION
 from .mismatch import misfits
-from .response import FLUX, POSITION, PointResponse, core_variances
+from .response import PointResponse, core_variances
 from .wings import Wings
 
 #: The share of a point's light that a wrong PSF may misplace: before any is seen, and at best.

@@ -12,8 +12,9 @@ import scipy.sparse
 from .._typing import Array
 from ..operators.boundaries import source_of
 from ..psf.centring import centred, centred_in
+from .light import FLUX, POSITION, SIZE
 from .mismatch import LARGEST_ERROR
-from .response import FLUX, POSITION, SIZE, PointResponse
+from .response import PointResponse
 
 _LEAST_VARIANCE = 0.2  # of a sampled Gaussian; any less would move its centroid
 _CHUNK = 2**20  # samples of patches that are drawn at once

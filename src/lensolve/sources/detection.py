@@ -10,7 +10,8 @@ from .._typing import Array
 from ..operators import Convolution
 from ..operators.boundaries import along
 from .level import LocalMean, spacing
-from .response import PointResponse, cropped
+from .light import cropped
+from .response import PointResponse
 
 #: The share of a source's information that each filter keeps. The sharper see through texture.
 _FILTERS = 1.0, 0.35, 0.08
@@ -47,9 +48,7 @@ class Detector:
         self.sharp = [Convolution(k, response.frame, "zero", origin, blur.workers) for k in sharp]
         # The plain filter also looks for sources just outside the frame, by what they shed in it.
         self.plain = Convolution(plain, response.frame, "open", origin, blur.workers)
-        squares = self.plain.with_weights(
-            np.where(self.plain.weights, self.plain.weights**2 + 1e-30, 0)
-        )
+        squares = self.plain.with_weights(self.plain.weights**2)
         seen = squares.apply_adjoint(response.device.xp.ones(response.frame, blur.dtype))
         self._gain = (seen > _LEAST_SEEN) * seen.clip(_LEAST_SEEN) ** -0.5
         self.retry_all()

@@ -9,10 +9,10 @@ from .._typing import Array
 from .calibration import Calibration
 from .catalogue import Catalogue
 from .level import LocalMean
+from .light import FLUX, POSITION, SIZE
 from .mismatch import LARGEST_ERROR, psf_errors
 from .photometry import covariance_root
 from .population import judge_positions
-from .response import FLUX, POSITION, SIZE
 
 _HOST = 1.0  # the size of the extended light that may pass for part of a point
 

@@ -7,7 +7,8 @@ import scipy
 from numpy.lib.stride_tricks import sliding_window_view
 
 from .._typing import Array
-from .response import FLUX, POSITION, SIZE, PointResponse
+from .light import FLUX, POSITION, SIZE
+from .response import PointResponse
 
 LARGEST_ERROR = 0.05  # of a PSF, relative
 _WINGS = 0.7  # the power of the PSF to which its error is proportional, as wings are known least

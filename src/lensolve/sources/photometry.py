@@ -1,10 +1,13 @@
 """Fitting sources, blend by blend, over the extended light in their windows."""
 
+from collections.abc import Iterator
+
 import numpy as np
 import scipy
 
 from .._typing import Array
-from .response import FLUX, POSITION, SIZE, PointResponse
+from .light import FLUX, POSITION, SIZE, Part
+from .response import PointResponse
 
 BLENDED = 3.3  # deviations of the core, within which sources are fitted together
 MOST_BLENDED = 6
@@ -71,12 +74,12 @@ def measure(
         response, found["parameters"][order], found["margins"][order], starts
     )
     members = np.diff(starts, append=len(order))
-    for shape in np.unique(shapes, axis=0):
-        alike = (shapes == shape).all(axis=1)
+    places = found["parameters"][order[starts], POSITION]
+    for shape, alike, parts in _batches(response, shapes, places):
         rows = order[np.repeat(alike, members)]
         field = response.confusion(tuple(shape.tolist()))
         fitter = response.device.window_fit(
-            response.parts(shape), shape.tolist(),
+            parts, shape.tolist(),
             field.modes, field.spectra, field.costs, field.ranks, MOST_BLENDED, response.mirrored,
         )  # fmt: skip
         sources, centres, precisions = found["parameters"][rows], prior[0][rows], prior[1][rows]
@@ -108,6 +111,16 @@ def covariance_root(found: Array, further: Array) -> scipy.sparse.csr_array:
     entries = roots[source, parameter, column], (source * roots.shape[1] + parameter, columns)
     blends = scipy.sparse.csr_array(entries, (further.size, columns.max(initial=0) + 1))
     return scipy.sparse.hstack([blends, scipy.sparse.diags_array(further.ravel())], "csr")
+
+
+def _batches(
+    response: PointResponse, shapes: Array, places: Array
+) -> Iterator[tuple[Array, Array, list[Part]]]:
+    """A shape of window, a mask of blends that have it, and the parts of their light."""
+    for shape in np.unique(shapes, axis=0):
+        blends = np.flatnonzero((shapes == shape).all(axis=1))
+        for some, parts in response.parts(shape, places[blends]):
+            yield shape, np.isin(np.arange(len(shapes)), blends[some]), parts
 
 
 def _windows(

@@ -1,30 +1,23 @@
-"""The light that a blur gives of a source anywhere between samples."""
+"""A blur as the search for sources sees it: its core, its windows and its sources' light."""
 
 import copy
-from functools import cached_property
+from collections.abc import Callable, Iterator
 from math import prod
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import scipy
 
 from .._typing import Array, Shape
-from ..operators import Convolution
-from ..operators.boundaries import extend, fold
+from ..operators.views import Blur, Views
 from .confusion import Confusion
-from .peak import split_peak
+from .light import LARGEST_SIZE, Part, PointLight
 
-#: The columns of a source's parameters. Its size is its variance over that of the PSF's core.
-FLUX, POSITION, SIZE = 0, slice(1, -1), -1
-#: A source larger than this is left to the extended light.
-
-LARGEST_SIZE = 2.0
-_BEYOND = 8  # samples of margin for the sources that stand outside the frame
 _MOST_SAMPLES = {1: 6000, 2: 6000, 3: 1000}  # in a window, unless the core itself needs more
 
 
 class PointResponse:
-    """A blur as sources see it.
+    """A blur as sources see it. If it varies, `psf` is its mean.
 
     Attributes
     ----------
@@ -34,23 +27,26 @@ class PointResponse:
         How far the window in which a source is fitted reaches from its position.
     """
 
-    def __init__(self, blur: Convolution) -> None:
-        self.given, self.device = blur, blur.device
-        self.origin, self.frame = blur.origin, blur.range_shape
+    def __init__(self, blur: Blur) -> None:
+        self.given, self.device = blur.typical, blur.device
+        self.origin, self.frame = self.given.origin, blur.range_shape
         self.mirrored = blur.boundary == "reflect"
-        self._set_psf(blur.device.to_host(blur.weights).astype(float))
+        self.psf = blur.device.to_host(self.given.weights).astype(float)
         self.core = core_variances(self.psf)
-        self.before, self.after = _window(self.psf, self.origin, self.core**0.5)
+        members = [(m.weights.astype(float), m.origin) for _, m in blur.members]
+        windows = [_window(*member, self.core**0.5) for member in members]
+        self.before, self.after = np.max(windows, axis=0)
+        #: The least that the peak of a point of unit flux can be.
+        self.peak = min(float(psf.max()) for psf, _ in members)
         self.window = tuple(np.minimum(self.before + self.after + 1, self.frame).tolist())
         self._confusions: dict[Shape, Confusion] = {}
-        if self._peak is None and blur.boundary != "zero":
-            self._blur = blur
+        self._light = PointLight.of(blur, self.core)
 
-    def with_psf(self, psf: Array, origin: Shape) -> "PointResponse":
+    def with_psf(self, psf: Array, origin: Shape) -> Self:
         """The same under a PSF that is a little different. The windows stay."""
         other = copy.copy(self)
-        other.origin = origin
-        other._set_psf(psf)
+        other.psf, other.origin = psf, origin
+        other._light = self._light.changed((self.psf, self.origin), (psf, origin))
         return other
 
     def holds(self, positions: Array) -> Array:
@@ -67,20 +63,11 @@ class PointResponse:
 
     def change(self, sources: Array, amounts: Array) -> Array:
         """That of their light. An amount is a change of flux, or the flux times another's."""
-        light = self._blur.apply(self._spread(self.interpolator(), sources, amounts))
-        if self._peak:
-            peaks = self._spread(self._peak_profile(), sources, self._peak.flux * amounts)
-            light += peaks[self._blur.frame]
-        return light
+        return self._light.change(sources, amounts)
 
     def amounts(self, sources: Array, values: Array) -> Array:
         """The adjoint of `change`."""
-        grid = self._blur.apply_adjoint(values)
-        amounts = self._gather(self.interpolator(), sources, grid)
-        if self._peak:
-            grid[...], grid[self._blur.frame] = 0, self._peak.flux * values
-            amounts += self._gather(self._peak_profile(), sources, grid)
-        return amounts
+        return self._light.amounts(sources, values)
 
     def folded(self, positions: Array) -> Array:
         """Those outside a frame that wraps or is mirrored, as their images inside it."""
@@ -91,74 +78,54 @@ class PointResponse:
 
     def interpolator(self) -> Any:
         """The weights on the samples that stand for a source, before any blur."""
-        none = np.zeros(len(self.core))
-        return self.device.source_profile(self.core, LARGEST_SIZE, none, none, self._is_box)
+        return self._light.interpolator()
 
-    def parts(self, window: Array) -> list[tuple[Any, Array, Shape]]:
-        """Each profile, with the kernel that blurs it and its origin, for such a window."""
+    def parts(self, window: Array, places: Array) -> Iterator[tuple[slice, list[Part]]]:
+        """What a source's light is made of in such a window, for some of these `places` at a time."""
         reach = window + np.ceil(4.5 * (LARGEST_SIZE * self.core) ** 0.5).astype(int) + 6
-        parts = [(self.interpolator(), *cropped(self._rest, self.origin, reach, reach))]
-        if self._peak:
-            ndim = len(self.frame)
-            parts.append((self._peak_profile(), np.full((1,) * ndim, self._peak.flux), (0,) * ndim))
-        return parts
+        return self._light.parts(reach, places)
 
     def confusion(self, window: Shape) -> Confusion:
         if window not in self._confusions:
             self._confusions[window] = Confusion(self.psf, self.core, window)
         return self._confusions[window]
 
-    @cached_property
-    def _blur(self) -> Convolution:
-        """Onto the data, from a grid that also holds sources just outside the frame."""
-        given = self.given
-        boundary = "open" if given.boundary == "zero" else given.boundary
-        kernel, margin = self._rest.astype(given.dtype), None
-        if given.boundary == "open" and given.margin is not None:
-            grown = np.subtract(kernel.shape, given.weights.shape)
-            margin = np.add(given.margin, grown + _BEYOND).tolist()
-        return Convolution(kernel, self.frame, boundary, self.origin, given.workers, margin=margin)
 
-    def _set_psf(self, psf: Array) -> None:
-        self.psf, (self._peak, self._rest) = psf, split_peak(psf)
-        vars(self).pop("_blur", None)
-        # The edges of a box lie between samples, so that linear interpolation moves it exactly.
-        self._is_box = bool(np.all((psf == 0) | (psf > 0.99 * psf.max())))
+class CoaddedResponse(PointResponse):
+    """That of several `views`, whose sources are sought in a `coadd` of the data on the frame.
 
-    def _peak_profile(self) -> Any:
-        assert self._peak is not None
-        offset = self._peak.centre - self.origin
-        return self.device.source_profile(self.core, LARGEST_SIZE, offset, self._peak.variances)
+    The coadd has one PSF only roughly. But the `light` that is taken off it is the coadd of the
+    exact light in each view, so the fits settle where they would if it had. `change` and `amounts`
+    are of the views' own data.
+    """
 
-    def _spread(self, profile: Any, sources: Array, amounts: Array) -> Array:
-        shape, margins = self._blur.domain_shape, self._margins
-        grid = self.device.xp.zeros(np.add(shape, 2 * margins), self._blur.dtype)
-        profile.spread(self._on_grid(sources), amounts, grid, False)
-        return (
-            fold(grid, tuple(margins.tolist()), shape, "reflect").copy() if self.mirrored else grid
-        )
+    def __init__(self, views: Views) -> None:
+        super().__init__(views.coadded)
+        self.views, self._as_given = views, self._light
+        self._each = [PointLight.of(blur, self.core) for blur in views.blurs]
+        self.coadd: Callable[[Array], Array] | None = None
 
-    def _gather(self, profile: Any, sources: Array, grid: Array) -> Array:
-        """The adjoint of `_spread`."""
-        if self.mirrored:
-            grid = extend(grid, [(m, m) for m in self._margins], "reflect", self.device.xp)
-        profile.spread(self._on_grid(sources), amounts := np.zeros_like(sources), grid, True)
-        return amounts
+    def light(self, sources: Array) -> Array:
+        assert self.coadd is not None
+        return self.coadd(self.light_in_views(sources)) if len(sources) else super().light(sources)
 
-    @property
-    def _margins(self) -> Array:
-        """Round a mirrored grid, for what is to be folded back onto it."""
-        return self.mirrored * (8 + (7 * self.core**0.5).astype(int))
+    def light_in_views(self, sources: Array) -> Array:
+        return super().light(sources)
 
-    def _on_grid(self, sources: Array) -> Array:
-        return sources + [0, *([side.start for side in self._blur.frame] + self._margins), 0]
+    def change(self, sources: Array, amounts: Array) -> Array:
+        views = self.views
+        light = self.device.xp.empty(views.range_shape, views.dtype)
+        for own, lattice, part in zip(self._each, views.lattices, views.split(light), strict=True):
+            part[...] = own.change(sources, amounts)[lattice.anchors]
+        if self._light is not self._as_given:  # a correction of the PSF is one of every view
+            after, before = (one.change(sources, amounts) for one in (self._light, self._as_given))
+            light += views.averaged(after - before)
+        return light
 
-
-def cropped(psf: Array, origin: Shape, before: Array, after: Array) -> tuple[Array, Shape]:
-    """The part of a PSF within this reach of its origin, and the origin in that part."""
-    start = np.maximum(origin - before, 0)
-    part = psf[tuple(map(slice, start, origin + after + 1))]
-    return np.ascontiguousarray(part), tuple((origin - start).tolist())
+    def amounts(self, sources: Array, values: Array) -> Array:
+        """Without any correction of the PSF, which is slight."""
+        frames = self.views.on_anchors(values)
+        return sum(own.amounts(sources, y) for own, y in zip(self._each, frames, strict=True))
 
 
 def core_variances(psf: Array) -> Array:

@@ -12,9 +12,10 @@ from .catalogue import Catalogue
 from .detection import Detector, saturated_cores
 from .finishing import Sky, finished
 from .level import LocalMean, spacing
+from .light import FLUX, LARGEST_SIZE, POSITION, SIZE
 from .photometry import close_pairs, measure, new_sources
 from .population import UNRESOLVED, judge_sizes
-from .response import FLUX, LARGEST_SIZE, POSITION, SIZE, PointResponse
+from .response import PointResponse
 
 # The tuned numbers of the search, chosen on the development half of the quality benchmark.
 #: Deviations that a flux needs: while more sources are being found, and to stay at the end.
@@ -235,9 +236,7 @@ class _Search:
     def _outshine_the_data(self) -> Array:
         """The sources whose fit has run away, as it may where there is next to no noise."""
         sources, values = self.sources, self.readings.values
-        peaks = (
-            sources[:, FLUX] * self.response.psf.max() / (1 + sources[:, SIZE]) ** (values.ndim / 2)
-        )
+        peaks = sources[:, FLUX] * self.response.peak / (1 + sources[:, SIZE]) ** (values.ndim / 2)
         seen = self.response.holds(sources[:, POSITION]) & ~self.readings.saturated.any()
         return seen & (peaks > _OUTSHINING * self._span)
 

@@ -13,7 +13,8 @@ import scipy
 from .._typing import Array
 from ..operators import Convolution
 from .level import LocalMean
-from .response import FLUX, POSITION, PointResponse
+from .light import FLUX, POSITION
+from .response import PointResponse
 
 _SIGNIFICANT = 5.0  # deviations
 #: The least change that is believed, as a share of each term: in the wings, and past the array.

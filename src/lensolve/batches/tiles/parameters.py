@@ -17,11 +17,12 @@ from ...operators.paths import fast_length
 from ...posterior.mode import starting_point
 from ...posterior.periodogram import patch_windows
 from ..frames import Frames
-from ..pooling import completed, pooled
+from ..pooling import completed, pooled, pooled_law
 from ..screening import readings_of
 
 _TORUS = {1: 2**15, 2: 512, 3: 128}  # on which a response is traced, by the number of axes
 _LOOSENINGS = 12
+_ON_PATCHES = "estimated on sample patches"
 _TAIL = 1e-3  # of the estimate's response to a reading, which may fall outside the overlap
 
 
@@ -41,7 +42,9 @@ def sample_patches(frame: Request) -> Frames:
         for number, window in enumerate(windows):
             held = within(frame.sources, window, frame.frame_shape)
             sources[number] = frame.sources[held] - [side.start for side in window]
-    return Frames(frame.cut(stacked, axes=tuple(range(1, 1 + len(frame.axes))), sources=sources))
+    psf = frame.special_psf and replace(frame.special_psf, field=None)  # its mean will do
+    axes = tuple(range(1, 1 + len(frame.axes)))
+    return Frames(frame.cut(stacked, axes=axes, sources=sources, special_psf=psf))
 
 
 def within(positions: Array, box: Sequence[slice], shape: Any) -> Array:
@@ -91,17 +94,9 @@ def shared_parameters(request: Request) -> tuple[Request, list[int], Array]:
 def _frame_parameters(frame: Request) -> tuple[dict[str, Any], list[int], bool]:
     patches = sample_patches(frame)
     numbers = np.arange(patches.count)
-    changes, model = pooled(patches, numbers, frame.noise, "estimated on sample patches")
-    prior, stack = changes["prior"], patches.stack(numbers)
-    # On an empty sky the fitted prior would average over any distance, which no tile can.
-    farthest = np.maximum(_TORUS[len(frame.axes)] // 8, 4 * np.array(frame.psf_shape))
-    for _ in range(_LOOSENINGS):
-        reach = _reach(
-            model, prior.with_scale(prior.scale * 2.0**frame.sharpness), frame.frame_shape
-        )
-        if not (frame.wanted_prior.unknown and prior.adaptive and (reach > farthest).any()):
-            break
-        changes["prior"] = prior = replace(prior, deviations=tuple(4 * np.array(prior.deviations)))
+    changes, model = pooled(patches, numbers, frame.noise, _ON_PATCHES)
+    changes["prior"], reach = overlap_for(frame, model, changes["prior"])
+    stack = patches.stack(numbers)
     if not is_automatic(frame.bounds):
         return changes, reach, False
     law = completed(stack.noise, changes["noise"])
@@ -109,6 +104,30 @@ def _frame_parameters(frame: Request) -> tuple[dict[str, Any], list[int], bool]:
     valid = valid & np.isfinite(values)
     negative = goes_negative(law, values, valid, stack.background, len(frame.axes), frame.adaptive)
     return changes, reach, bool(negative.any())
+
+
+def shared_law(frame: Request) -> Request:
+    """With one noise law for all of its tiles."""
+    if frame.noise is not None and not frame.noise.unknown:
+        return frame
+    patches = sample_patches(replace(frame, sources=False, bounds=None))
+    law = pooled_law(patches, np.arange(patches.count))[0]
+    return replace(frame, noise=completed(frame.noise, law), chosen={"noise": _ON_PATCHES})
+
+
+def overlap_for(frame: Request, model: Model, prior: Any) -> tuple[Any, list[int]]:
+    """The prior, and the overlap that it needs.
+
+    On an empty sky a fitted prior would average over any distance, so it is loosened there.
+    """
+    farthest = np.maximum(_TORUS[len(frame.axes)] // 8, 4 * np.array(frame.psf_shape))
+    for _ in range(_LOOSENINGS):
+        scaled = prior.with_scale(prior.scale * 2.0**frame.sharpness)
+        reach = _reach(model, scaled, frame.frame_shape)
+        if not (frame.wanted_prior.unknown and prior.adaptive and (reach > farthest).any()):
+            break
+        prior = replace(prior, deviations=tuple(4 * np.array(prior.deviations)))
+    return prior, reach
 
 
 def _reach(model: Model, prior: Any, shape: Shape) -> list[int]:

@@ -59,7 +59,7 @@ class Tile(Part):
         return whole.with_arrays(
             arrays, rng=(tiling.entropy, self.number), workers=tiling.workers, progress=False,
             memory=tiling.room, **own,
-        )  # fmt: skip
+        ).moved(-self.corner[list(whole.axes)])  # fmt: skip
 
     def window(self, array: Array, fill: int = 0) -> Array:
         if not any(self.tiling.padding):
@@ -81,11 +81,15 @@ class Tile(Part):
 
 class Tiled(Assembled):
     parts: list[Tile]
+    tile: type[Tile] = Tile
 
     def __init__(self, tiling: Tiling, keep: bool) -> None:
         super().__init__(tiling.request, threads=tiling.threads)
         places = enumerate(zip(product(*tiling.cores), product(*tiling.windows), strict=True))
-        self.tiling, self.parts = tiling, [Tile(tiling, n, *place, keep) for n, place in places]
+        self.tiling, self.parts = (
+            tiling,
+            [self.tile(tiling, n, *place, keep) for n, place in places],
+        )
 
     def log_evidence(self) -> float:
         if self.tiling.overlaps:
@@ -117,9 +121,9 @@ class Tiled(Assembled):
         return homes
 
 
-def solve_in_tiles(tiling: Tiling) -> Tiled:
+def solve_in_tiles(tiling: Tiling, kind: type[Tiled] = Tiled) -> Any:
     """Solve an array in memory. The tiles are kept if they fit in what their solves leave."""
-    tiled = Tiled(tiling, tiling.retained() + tiling.threads * tiling.needed() < tiling.room)
+    tiled = kind(tiling, tiling.retained() + tiling.threads * tiling.needed() < tiling.room)
     tiled.allocate()
     progress = tiling.request.progress
     each(lambda tile: tiled.insert(tile, tile.solve()), tiled.parts, tiling.threads, progress)

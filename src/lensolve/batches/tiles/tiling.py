@@ -1,7 +1,9 @@
 """Cutting an array into overlapping tiles."""
 
+from collections.abc import Callable
 from itertools import product
 from math import ceil, prod
+from typing import Any
 
 import numpy as np
 
@@ -19,7 +21,9 @@ _TASK = 2**28  # bytes for each task of a lazy result, unless a budget is given
 class Tiling:
     """Regular cores that cover the data, each inside a window that is solved on its own."""
 
-    def __init__(self, request: Request) -> None:
+    def __init__(self, request: Request, share: Callable[..., Any] = shared_parameters) -> None:
+        """`share` gives the parameters and the overlap that the tiles of a frame have in common."""
+        self._share = share
         self.request, self.shape = request, request.data.shape
         #: How many tiles share the `room` at a time.
         self.threads = 1 if request.lazy else Cpu(request.workers).workers
@@ -83,7 +87,7 @@ class Tiling:
     def _cut_frames(self, chunks: Shape) -> None:
         """Follow the data's chunks where overlaps stay cheap, and split until a tile fits."""
         request = self.request
-        self.request, reach, self.unbounded = shared_parameters(request)
+        self.request, reach, self.unbounded = self._share(request)
         for axis, more in zip(request.axes, reach, strict=True):
             self.overlap[axis] = more
             wanted = chunks[axis] * ceil(8 * more / chunks[axis])

@@ -8,6 +8,7 @@ from ..._errors import DataError
 from ..._typing import Array
 from ..clipped import ClippedGaussian
 from ..gaussian import Gaussian
+from ..joint import JointLaw
 from ..law import NoiseLaw
 from ..poisson import Poisson
 from ..poisson_gaussian import PoissonGaussian
@@ -65,6 +66,11 @@ def estimate(
 
 def widened(law: NoiseLaw, factor: float) -> NoiseLaw:
     """A law that `estimate` chose, with its variance times `factor`."""
+    if isinstance(law, JointLaw):
+        pairs = zip(law.laws, law.inferred, strict=True)
+        return replace(
+            law, laws=tuple(widened(one, factor) if free else one for one, free in pairs)
+        )
     if isinstance(law, PoissonGaussian):
         wider: NoiseLaw = replace(
             law, read_noise=law.read_noise / factor**0.5, gain=law.gain / factor

@@ -21,7 +21,12 @@ _MOST_WORK = 6e8  # unknowns times taps squared, beyond which draws are faster
 def short_blur_variances(curvature: Hessian) -> Variances | None:
     """None unless this is an open 1-D blur under a stationary prior, and can be cut short."""
     lens, prior, grid = curvature.model.lens, curvature.prior, curvature.grid
-    if lens is None or len(grid.shape) > 1 or lens.blur.boundary != "open":
+    if (
+        lens is None
+        or not lens.is_convolution
+        or len(grid.shape) > 1
+        or lens.blur.boundary != "open"
+    ):
         return None
     if prior.weight is None or prior.span == np.inf or curvature.model.likelihood.correlated:
         return None

@@ -117,7 +117,7 @@ class _Evidence:
         side = min(int(np.clip(min(patch.shape) / 7, *_TRAIL_SIDES)), min(patch.shape) // 3) | 1
         if side >= _TRAIL_SIDES[0] // 2 and patch.is_usable:
             trail = find_trail(patch, power, side)
-            # A trail is a curve. A cloud that fills the search's box has fitted the scene's texture.
+            # A trail is a curve. A cloud that fills its box has fitted the scene's texture.
             if np.sum(trail**2) * _LONGEST_TRAIL * max(side, 32) > 1:
                 found.append(_of_trail(trail, "blind", "edges"))
         width = self._width(smooth)

@@ -1,0 +1,1 @@
+"""Several observations of one scene, or one on a finer grid."""

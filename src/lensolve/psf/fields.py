@@ -1,0 +1,134 @@
+"""A PSF that changes over the frame."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from .._arrays import as_real
+from .._typing import Array
+from ..operators.interpolation import Interpolation
+from .resampling import Oversampled, oversampled, summed_between
+from .unknown import UnknownPsf
+
+_TOLERANCE = 1e-3  # the share of a kernel's light that interpolation along an axis may misplace
+_MOST_TAPS = 2e8  # in the kernels of all the samples of an uneven axis
+
+
+@dataclass(frozen=True, eq=False)
+class Varying:
+    """What `varying` returns."""
+
+    psfs: tuple[Any, ...]
+    interpolation: Interpolation
+
+    @property
+    def positions(self) -> Array:
+        return self.interpolation.positions.copy()
+
+
+@dataclass(frozen=True, eq=False)
+class OnAxis:
+    """What `on_axis` returns. `edges` are those of the data's bins, in the response's samples."""
+
+    response: Oversampled
+    edges: Array
+
+
+def varying(psfs: Sequence[ArrayLike | Oversampled] | ArrayLike, positions: ArrayLike) -> Varying:
+    """A PSF that changes over the frame, for `deconvolve`.
+
+    Between the `positions` it is interpolated linearly, and beyond them it stays the same.
+
+    Parameters
+    ----------
+    psfs
+        Arrays, or `oversampled` of them, which may differ in shape. Each is checked and scaled to
+        sum to one, as a single PSF is.
+    positions
+        Where each holds, as ``(n, d)`` indices of the data. They may form a grid, with one
+        coordinate on any axis along which nothing changes, or be scattered.
+
+    Examples
+    --------
+    >>> psf = varying([gaussian(sigma) for sigma in (2, 2.5, 3)], [(0, 0), (0, 128), (0, 256)])
+    """
+    given: list[Any] = list(psfs)  # type: ignore[arg-type]
+    if not given or any(p is None or isinstance(p, UnknownPsf | Varying | OnAxis) for p in given):
+        raise ValueError("psfs must hold one or more arrays; to fit them, use from_sources")
+    members = tuple(p if isinstance(p, Oversampled) else as_real(p, "a PSF").copy() for p in given)
+    ndims = {(p.values if isinstance(p, Oversampled) else p).ndim for p in members}
+    if len(ndims) > 1:
+        raise ValueError("the PSFs must all have the same number of axes")
+    return Varying(members, Interpolation(positions, len(members), ndims.pop()))
+
+
+def on_axis(response: ArrayLike, step: float, axis: ArrayLike) -> OnAxis:
+    """A response that is the same all along an uneven axis, for `deconvolve`.
+
+    The data and the estimate are both intensities at the points of that axis.
+
+    Parameters
+    ----------
+    response, step
+        The response at even steps in the direction of the axis, and that step in its units.
+        `origin` counts the response's own samples.
+    axis
+        The coordinate of each sample of the data, rising or falling throughout.
+
+    Examples
+    --------
+    >>> energies = numpy.geomspace(1, 10, 500)
+    >>> psf = on_axis(gaussian(4, ndim=1), 0.01, energies)
+    """
+    places = np.array(as_real(axis, "axis"), float)
+    gaps = np.diff(places) if places.ndim == 1 else np.zeros(0)
+    if not gaps.size or not np.isfinite(gaps).all() or not (gaps.min() > 0 or gaps.max() < 0):
+        raise ValueError("axis must be a line of finite coordinates that only rise or only fall")
+    if np.ndim(response) != 1 or not 0 < abs(step) < np.inf:
+        raise ValueError("the response needs one axis, and a step that is finite and not zero")
+    widths = abs(gaps / step)
+    centres = np.concatenate([[-widths[0], 0], widths.cumsum(), [widths.sum() + widths[-1]]])
+    return OnAxis(oversampled(response, np.median(widths)), (centres[1:] + centres[:-1]) / 2)
+
+
+def axis_kernels(response: Array, place: float, edges: Array) -> tuple[Array, Interpolation]:
+    """Centred kernels, at as few samples as will do, for a `response` whose origin is at `place`.
+
+    Each takes an intensity in its own bin to the mean intensities in those round it.
+    """
+    size, centres, widths = len(edges) - 1, (edges[1:] + edges[:-1]) / 2, np.diff(edges)
+    extent = max(place, len(response) - 1 - place) + 0.5
+    ends = edges.searchsorted([centres - extent, centres + extent]) - np.arange(size)
+    reach = max(int(abs(ends).max()), int(np.ceil(extent / min(widths[0], widths[-1]))))
+    reach = min(reach, size)
+    if size * (2 * reach + 1) > _MOST_TAPS:
+        raise ValueError(
+            f"the response spans {2 * reach + 1} of the axis's {size} samples, which is past the "
+            f"limit of {_MOST_TAPS:.0e} in all; crop it, or bin the data where they are finest"
+        )
+    # The axis goes on past its ends at the last step.
+    beyond = np.arange(1, reach + 1)
+    edges = np.concatenate(
+        [edges[0] - widths[0] * beyond[::-1], edges, edges[-1] + widths[-1] * beyond]
+    )
+    near = np.lib.stride_tricks.sliding_window_view(edges, 2 * reach + 2)
+    kernels = summed_between(response / response.sum(), place + near - centres[:, None], 0)
+    kernels *= widths[:, None] / np.diff(near)
+    kernels = kernels.clip(None if response.min() < 0 else 0)
+    knots = _knots(kernels)
+    return kernels[knots], Interpolation(knots, len(knots), 1)
+
+
+def _knots(kernels: Array) -> list[int]:
+    """Rows between which straight lines give all the others, by halving."""
+    knots, spans = {0, len(kernels) - 1}, [(0, len(kernels) - 1)]
+    while spans:
+        first, last = spans.pop()
+        between = np.linspace(kernels[first], kernels[last], last - first + 1)
+        if abs(between - kernels[first : last + 1]).sum(axis=1).max() > _TOLERANCE:
+            knots.add(middle := (first + last) // 2)
+            spans += [(first, middle), (middle, last)]
+    return sorted(knots)
