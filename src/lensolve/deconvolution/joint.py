@@ -3,7 +3,7 @@
 from dataclasses import replace
 from functools import partial
 from math import prod
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -11,9 +11,13 @@ from .._errors import DataError
 from .._readings import PreparedData
 from .._typing import Array
 from ..model.setting import Setting
-from ..noise import NoiseLaw
+from ..noise import NoiseLaw, Poisson
+from ..noise.estimation.laws import widened
 from ..noise.joint import JointLaw
 from ..posterior import Problem
+from ..posterior.iterate import Iterate
+from ..posterior.mode import starting_point
+from ..posterior.patches import Patches
 from ..posterior.solved_frame import SolvedFrame
 from ..posterior.solving import calibrate, solve, with_sources
 from ..psf.checks import PreparedPsf
@@ -22,6 +26,8 @@ from .observation import Placed
 from .request import Request, used_samples
 from .views import views_of
 
+_ALIASED = 0.12  # the sum of the squares of a PSF that leaves a frame no stop band
+_MATERIAL = 0.85  # variances within this ratio restore alike
 _SAMPLED = 2000  # readings from which an observation's typical weight is taken
 
 
@@ -70,6 +76,20 @@ class JointPlan:
         ]
         data = _joined([setting.data for setting in settings], law, request.dtype)
         self.setting = replace(problem.setting(data), psf_errors=tuple(errors))
+        if (
+            len(members) > 1
+            and all(law.inferred)
+            and max(np.sum(psf.sharpest**2) for psf in psfs) > _ALIASED
+        ):
+            self._narrow_the_noise()
+
+    def _narrow_the_noise(self) -> None:
+        """In one undersampled frame, folded detail passes for noise. Together they tell it apart."""
+        if not all(isinstance(law, Poisson) and law.gain == 1 for law in self.law.laws):
+            model = self.setting.model(self.law, np.float32)
+            ratio = Patches(Iterate(model, starting_point(model)), ()).noise_ratio()
+            if ratio < _MATERIAL:
+                self.law = cast(JointLaw, widened(self.law, ratio))
 
     def solve(self) -> "SolvedViews":
         request = self.request

@@ -4,14 +4,16 @@ from functools import cached_property
 from math import prod
 from typing import Any
 
+import numpy as np
+
 from .._typing import Array, Shape
 from ..operators import Convolution, Operator
+from ..operators.aliasing import Aliases
 from ..operators.paths import fast_length
 from ..operators.views import Views
 from ..solvers.preconditioners.pyramid import Pyramid
 from ..sources import Catalogue, PointResponse, Readings, find_sources
-from ..sources.coadd import find_in_views
-from ..sources.response import CoaddedResponse
+from ..sources.coadd import ViewsResponse
 
 
 class Lens:
@@ -44,11 +46,6 @@ class Lens:
     @property
     def is_convolution(self) -> bool:
         return self.operator is self.blur
-
-    @property
-    def blurs(self) -> list[Operator]:
-        """That of each observation."""
-        return [self.operator]
 
     def split(self, values: Array) -> list[Array]:
         """Each observation's part of values for all the data, in its own shape."""
@@ -83,7 +80,7 @@ class Lens:
 
     @cached_property
     def averages(self) -> list[float]:
-        return self.pyramid.averages(self.power(self.blur.domain_shape))
+        return self.pyramid.averages(self._power(self.blur.domain_shape))
 
     @cached_property
     def _power_on_torus(self) -> Array:
@@ -106,13 +103,12 @@ class JointLens(Lens):
 
     def __init__(self, views: Views) -> None:
         super().__init__(views)
-        self.step = views.lattices[0].step
+        self.step = views.step
+        self.torus = tuple(
+            k * fast_length(-(-n // k)) for n, k in zip(self.torus, self.step, strict=True)
+        )
         self.density = len(views.blurs) / prod(self.step)
         self.emphasis = views.each(views.shares * prod(self.step))
-
-    @property
-    def blurs(self) -> list[Operator]:
-        return self.operator.blurs
 
     def split(self, values: Array) -> list[Array]:
         return self.operator.split(values)
@@ -127,8 +123,23 @@ class JointLens(Lens):
         return super().gather(self.operator.covered(weights / prod(self.step)))
 
     def find_sources(self, readings: Readings, given: Array) -> Catalogue | None:
-        return find_in_views(self.response, readings, given)
+        return self.response.find_sources(readings, given)
 
     @cached_property
     def response(self) -> Any:
-        return CoaddedResponse(self.operator)
+        return ViewsResponse(self.operator)
+
+    @cached_property
+    def _power_on_torus(self) -> Array:
+        """Without what the views cannot tell from a lower frequency."""
+        views, step = self.operator, self.step
+        if prod(step) == 1:
+            return self._power(self.torus)
+        size = tuple(n // k for n, k in zip(self.torus, step, strict=True))
+        starts = np.array([lattice.corner for lattice in views.lattices])
+        blurs = [blur.typical for blur in views.blurs]
+        return (
+            Aliases(blurs, starts, list(views.shares**0.5), size, step)
+            .own_power()
+            .astype(views.dtype)
+        )

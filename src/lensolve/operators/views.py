@@ -39,32 +39,44 @@ class Lattice(NamedTuple):
         ]
 
 
+class Overlay(NamedTuple):
+    """Views laid over each other on the data's own step, each in one of the `boxes`."""
+
+    #: That of their mean, in which they have the parts `blend`.
+    blur: Blur
+    boxes: list[tuple[slice, ...]]
+    blend: Array
+    #: The position of its first sample on the scene's frame.
+    corner: Array
+
+
 class Views(Operator):
     """``[S1 A1; S2 A2; ...]``, where each A blurs onto the scene's frame and S reads its anchors.
 
     A kernel includes the sum over a cell. The range is flat, with the views one after another.
-    `shares` are their parts in what the data say of the scene's level. `coadded` is the blur of
-    their mean on the frame, in which they have the parts `blend`.
+    `shares` are their parts in what the data say of the scene's level, and `typical` has the mean of
+    their kernels, centred on a cell.
     """
 
     def __init__(
-        self,
-        blurs: Sequence[Blur],
-        lattices: Sequence[Lattice],
-        shares: Array,
-        coadded: Blur,
-        blend: Array,
-    ) -> None:
-        self.blurs, self.lattices, self.shares = blurs, lattices, shares
-        self.coadded, self.blend = coadded, blend
+        self, blurs: Sequence[Blur], lattices: Sequence[Lattice], shares: Array,
+        typical: Convolution, overlay: Overlay,
+    ) -> None:  # fmt: skip
+        self.blurs, self.lattices, self.shares, self.step = (
+            blurs,
+            lattices,
+            shares,
+            lattices[0].step,
+        )
+        self._typical, self.overlay = typical, overlay
         ends = list(accumulate((prod(lattice.shape) for lattice in lattices), initial=0))
         self._parts = [slice(*pair) for pair in pairwise(ends)]
-        super().__init__(coadded.domain_shape, (ends[-1],), coadded.dtype, coadded.device)
+        super().__init__(typical.domain_shape, (ends[-1],), typical.dtype, typical.device)
         self.span = max(blur.span for blur in blurs)
 
     @property
     def typical(self) -> Convolution:
-        return self.coadded.typical
+        return self._typical
 
     @property
     def members(self) -> list[tuple[float, Convolution]]:
@@ -83,7 +95,7 @@ class Views(Operator):
     def on_anchors(self, y: Array) -> Iterator[Array]:
         """For each view, a frame that holds its data at their anchors."""
         for lattice, values in zip(self.lattices, self.split(y), strict=True):
-            frame = self.device.xp.zeros(self.coadded.range_shape, self.dtype)
+            frame = self.device.xp.zeros(self.typical.range_shape, self.dtype)
             frame[lattice.anchors] = values
             yield frame
 
@@ -118,4 +130,5 @@ class Views(Operator):
 
     def _cast(self, dtype: np.dtype) -> Operator:
         blurs = [blur.astype(dtype) for blur in self.blurs]
-        return Views(blurs, self.lattices, self.shares, self.coadded.astype(dtype), self.blend)
+        overlay = self.overlay._replace(blur=self.overlay.blur.astype(dtype))
+        return Views(blurs, self.lattices, self.shares, self.typical.astype(dtype), overlay)

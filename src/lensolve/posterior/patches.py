@@ -9,11 +9,13 @@ import numpy as np
 from .._boxes import box_sums
 from .._typing import Array
 from ..model.model import Model
+from ..operators.views import Views
 from ..priors import Grid
 from ..solvers import cg
 from .iterate import Iterate
+from .joint_spectrum import SharedPart
 from .mode import starting_point
-from .periodogram import Periodogram, Sample, patch_windows, typical_parts
+from .periodogram import Periodogram, cosine_coefficients, patch_windows, typical_parts
 
 _BOX = {1: 25, 2: 9, 3: 5}  # the side over which the density of gaps is taken
 _SPARSE = 0.75  # the least share of known samples round a known one, for gaps to be bridged
@@ -22,35 +24,35 @@ _FEATURELESS = 0.008  # the share of a sky's unknowns that the data may determin
 
 
 class Patches:
-    """Those of a model near its `start`, and of `others` like it, all in that model's unit."""
+    """Those of a model near its `start`, and of `others` like it, all in that model's unit.
+
+    Each has a first axis of views.
+    """
 
     def __init__(self, start: Iterate, others: Sequence[Model]) -> None:
         model = start.model
         assert model.lens is not None
-        lens, self.law = model.lens, model.likelihood.law
+        lens, self.law, self.blur = model.lens, model.likelihood.law, model.lens.operator
         self.core = lens.response.core / np.square(lens.step)
         self.whole = all(bool(frame.measured.all()) for frame in (model, *others))
         self.noiseless = start.data.is_noiseless
-        # For each observation, patches and the mean variance of their noise.
-        found: list[list[tuple[Array, float]]] = [[] for _ in lens.blurs]
+        self._shared = SharedPart(self.blur) if isinstance(self.blur, Views) else None
+        stacked = self._shared.stacked if self._shared else np.array
         taps = tuple(np.floor_divide(lens.blur.weights.shape, lens.step).tolist())
+        self.signals, self.noises = [], []
         for frame in (start, *(Iterate(other, starting_point(other)) for other in others)):
-            ratio = frame.model.grid.unit / model.grid.unit
-            for patches, (signal, noise) in zip(found, _evened(frame), strict=True):
-                patches += [
-                    (signal[window] * ratio, float(noise[window].mean(dtype=float)) * ratio**2)
-                    for window in patch_windows(signal, taps)
-                ]
-        variances = [float(np.mean([variance for _, variance in patches])) for patches in found]
+            ratio, evened = frame.model.grid.unit / model.grid.unit, _evened(frame)
+            if frame is start and self._shared:
+                variances = [float(noise.mean(dtype=float)) for _, noise in evened]
+            signal, noise = (stacked(list(parts)) for parts in zip(*evened, strict=True))
+            for window in patch_windows(signal[0], taps, lens.step):
+                self.signals.append(signal[:, *window] * ratio)
+                self.noises.append(noise[:, *window] * ratio**2)
+        if not self._shared:
+            variances = [float(np.mean([noise.mean(dtype=float) for noise in self.noises]))]
         weights = [1 / v if v else start.data.typical_weight() / lens.density for v in variances]
         #: That of the noise, if all the data were one to each sample of the scene.
         self.variance = prod(lens.step) / sum(weights)
-        self.samples = [
-            Sample([patch for patch, _ in patches], blur, lens.step, law.colour, w * self.variance)
-            for patches, blur, law, w in zip(
-                found, lens.blurs, self.law.members, weights, strict=True
-            )
-        ]
 
     def fit(
         self, orders: tuple[int, ...], free_noise: bool = False, known: Array = None
@@ -61,19 +63,31 @@ class Patches:
         # Nor must a patch's own edges, which show where there is no noise.
         free_noise = free_noise or not (self.law.quadratic or self.law.photon() is not None)
         leeway = (-12 * free_noise, 12 * (free_noise or not self.whole or self.noiseless))
-        if len(orders) > 1 and (parts := self._typical_parts()):
+        if len(orders) > 1 and (parts := typical_parts([s[0] for s in self.signals], self.core)):
             # The parts lack the noise of what is bright, too.
-            periodogram = Periodogram(parts)
+            periodogram = self._periodogram(
+                [self.signals[n][:, *w] for n, w in parts],
+                [self.noises[n][:, *w] for n, w in parts],
+            )
             precisions, fitted = periodogram.fit(orders, self.variance, (-12, leeway[1]), known)
             if periodogram.determined(orders, precisions, fitted) > _FEATURELESS:
                 return precisions, 1.0
-        periodogram = Periodogram(self.samples)
+        periodogram = self._periodogram(self.signals, self.noises)
         precisions, fitted = periodogram.fit(orders, self.variance, leeway, known)
         return precisions, fitted / self.variance if self.whole else 1.0
 
-    def _typical_parts(self) -> list[Sample]:
-        parts = ((one, typical_parts(one.patches, self.core)) for one in self.samples)
-        return [one._replace(patches=patches) for one, patches in parts if patches]
+    def noise_ratio(self) -> float:
+        """The variance that the spectrum has room for, over the law's; at most one."""
+        periodogram = self._periodogram(self.signals, self.noises)
+        return periodogram.fit((0, 1, 2, 3), self.variance, (-3, 0), None)[1] / self.variance
+
+    def _periodogram(self, signals: list[Array], noises: list[Array]) -> Periodogram:
+        if self._shared is None:
+            return Periodogram(
+                cosine_coefficients([s[0] for s in signals], self.blur, self.law.colour)
+            )
+        colours = [law.colour for law in self.law.members]
+        return Periodogram(self._shared.coefficients(signals, noises, colours, self.variance))
 
 
 def _evened(start: Iterate) -> list[tuple[Array, Array]]:

@@ -1,7 +1,6 @@
 """The evidence of a stationary model, from the spectrum of the data alone."""
 
 from itertools import product
-from math import prod
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,18 +19,19 @@ _OUTSTANDING = 300.0  # the power of such detail over that of most
 _NEARLY_WHITE = 0.006  # in twice the log-evidence, for each coefficient that the data determine
 _FEWEST = 1.0  # coefficients that the data must determine, to show a spectrum
 _BY_CHANCE = 2.0  # in twice the log-evidence: what a fit to pure noise may gain
-_LEAST_NOISE = 0.05  # of coloured noise, as the tail of its spectrum is only roughly known
+LEAST_NOISE = 0.05  # of coloured noise, as the tail of its spectrum is only roughly known
 _STIFFEST = 1e7  # precision of an innovation, relative to the noise's
 
 
-def patch_windows(frame: Array, taps: Shape) -> list[tuple[slice, ...]]:
+def patch_windows(frame: Array, taps: Shape, step: Any = 1) -> list[tuple[slice, ...]]:
     """A few patches of one size, spread evenly over a frame.
 
     One more is put on any feature that far outshines what they hold, and one on any broad one.
+    They are smaller if the scene has `step` samples to each of the frame's.
     """
     shape, rows, sides = frame.shape, [], []
-    for size, reach in zip(shape, taps, strict=True):
-        sides.append(side := min(size, max(_PATCH[len(shape)], 2 * reach)))
+    for size, reach, finer in np.broadcast(shape, taps, step):
+        sides.append(side := int(min(size, max(_PATCH[len(shape)] // min(finer, 4), 2 * reach))))
         starts = np.linspace(0, size - side, min(round(size / side), _PATCHES[len(shape)]))
         rows.append([slice(start, start + side) for start in starts.astype(int).tolist()])
     windows = list(product(*rows))
@@ -50,11 +50,11 @@ def patch_windows(frame: Array, taps: Shape) -> list[tuple[slice, ...]]:
     return windows
 
 
-def typical_parts(patches: list[Array], core: Array) -> list[Array]:
+def typical_parts(patches: list[Array], core: Array) -> list[tuple[int, tuple[slice, ...]]]:
     """Halves of the `patches` without the rare, bright detail that would set their spectrum.
 
-    There are none if the patches have no such detail, or too little besides.
-    `core` is the variance of the blur's core along each axis.
+    Each is the number of a patch, and a window on it. There are none if the patches have no such
+    detail, or too little besides. `core` is the variance of the blur's core along each axis.
     """
     shape, ndim = np.array(patches[0].shape), patches[0].ndim
     block = np.rint(2 * core**0.5).clip(1).astype(int)
@@ -66,8 +66,8 @@ def typical_parts(patches: list[Array], core: Array) -> list[Array]:
         return []
     corners = list(product(*(np.linspace(0, n - n // 2, 5).astype(int) for n in shape)))
     kept = [
-        patch[*map(slice, corner, corner + shape // 2)]
-        for patch, marks in zip(patches, outstanding, strict=True)
+        (number, tuple(map(slice, corner, corner + shape // 2)))
+        for number, marks in enumerate(outstanding)
         for corner in np.array(corners)
         if not marks[
             *map(slice, (corner // block - 2).clip(0), (corner + shape // 2) // block + 2)
@@ -86,30 +86,49 @@ def _block_means(frame: Array, block: Any = _BLOCK) -> Array:
     return np.ma.filled(means.compute() if hasattr(means, "dask") else means, np.nan)
 
 
-class Sample(NamedTuple):
-    """Patches of one shape from one observation, with any gaps filled smoothly."""
+class Coefficients(NamedTuple):
+    """At each of some frequencies: the data's mean square, the blur's power, the Laplacian's
+    eigenvalue, and the number of independent values behind the first."""
 
-    patches: list[Array]
-    #: Of the scene, which has `step` samples to each of theirs.
-    blur: Operator
-    step: Shape
-    colour: Colour | None
-    #: The variance that the noise is taken to have, over that of their own.
-    weight: float
+    observed: Array
+    power: Array
+    roughness: Array
+    repeats: Array
+
+
+def cosine_coefficients(
+    patches: list[Array], blur: Operator, colour: Colour | None
+) -> Coefficients:
+    """`patches` are of one shape, and hold the signal with any gaps filled smoothly."""
+    size = patches[0].shape
+    # A scene that is zero outside its frame is made of sines.
+    sines = blur.typical.boundary == "zero"
+    transform = scipy.fft.dstn if sines else scipy.fft.dctn
+    observed: Array = sum(transform(patch, norm="ortho").astype(float) ** 2 for patch in patches)
+    waves = [np.arange(sines, m + sines) / (2 * m) for m in size]
+    roughness: Array = sum(np.ix_(*[np.sin(np.pi * f) ** 2 * 2 / len(size) for f in waves]))
+    power: Array = sum(
+        share * _mirrored_power(one, size, int(sines)) for share, one in blur.members
+    )
+    if colour:  # then the coefficients are scaled to make their noise white
+        tint = colour.power(radii(waves)).clip(LEAST_NOISE)
+        observed, power = observed / tint, power / tint
+    kept, count = roughness > 0, len(patches)
+    return Coefficients(
+        observed[kept] / count, power[kept], roughness[kept], np.full(kept.sum(), count)
+    )
 
 
 class Periodogram:
-    """The power of ``signal = blur(x) + noise`` in cosines, with like frequencies pooled.
+    """The power of ``signal = blur(x) + noise``, with like frequencies pooled.
 
     Under a prior whose spectrum of precisions is P, each coefficient has variance
     ``|a|² / P + noise``, nearly independently of the others. That gives Whittle's form of the
     evidence, at the cost of one transform of some patches.
     """
 
-    def __init__(self, samples: list[Sample]) -> None:
-        observed, power, roughness, repeats = map(
-            np.concatenate, zip(*map(_coefficients, samples), strict=True)
-        )
+    def __init__(self, coefficients: Coefficients) -> None:
+        observed, power, roughness, repeats = coefficients
         bins = (8 * -np.log(roughness / 2.01)).astype(int) * 128
         bins += (3 * -np.log((power / power.max(initial=1e-300)).clip(1e-18))).astype(int)
         counts = np.bincount(bins, repeats)
@@ -180,41 +199,6 @@ class Periodogram:
         if len(orders) > 1 and telling.any():
             precisions[(precisions[:, None] * basis / spectrum)[:, telling].max(axis=1) < 0.01] = 0
         return precisions / noise, noise * float(np.exp(best[-1]))
-
-
-def _coefficients(sample: Sample) -> tuple[Array, Array, Array, Array]:
-    """For each frequency: the mean square, the blur's power, the roughness, and the patches."""
-    patches, blur, step, colour, weight = sample
-    size = patches[0].shape
-    # A scene that is zero outside its frame is made of sines.
-    first = int(blur.typical.boundary == "zero")
-    transform = scipy.fft.dstn if first else scipy.fft.dctn
-    observed: Array = sum(transform(patch, norm="ortho").astype(float) ** 2 for patch in patches)
-    fine = tuple(m * k for m, k in zip(size, step, strict=True))
-    waves = [np.arange(first, m + first) / (2 * m) for m in fine]
-    roughness: Array = sum(np.ix_(*[np.sin(np.pi * f) ** 2 * 2 / len(size) for f in waves]))
-    power = sum(share * _mirrored_power(one, fine, first) for share, one in blur.members)
-    if fine != size:  # finer detail is aliased, and taken to fall as in natural images
-        power = _aliased(power / roughness.clip(1e-12), size, first) / prod(step)
-        roughness = roughness[*map(slice, size)]
-        power *= roughness
-    if colour:  # then the coefficients are scaled to make their noise white
-        own = [np.arange(first, m + first) / (2 * m) for m in size]
-        weight = weight / colour.power(radii(own)).clip(_LEAST_NOISE)
-    kept = roughness > 0
-    observed, power = (observed * (weight / len(patches)))[kept], (power * weight)[kept]
-    return observed, power, roughness[kept], np.full(power.size, float(len(patches)))
-
-
-def _aliased(power: Array, size: Shape, first: int) -> Array:
-    """The sum at each frequency of a coarser transform of this `size`."""
-    for axis, m in enumerate(size):
-        index = np.arange(first, power.shape[axis] + first) % (2 * m)
-        target = (np.minimum(index, 2 * m - index) - first).clip(0, m - 1)
-        folded = np.zeros((m, *np.delete(power.shape, axis)))
-        np.add.at(folded, target, np.moveaxis(power, axis, 0))
-        power = np.moveaxis(folded, 0, axis)
-    return power
 
 
 def _mirrored_power(blur: Convolution, size: Shape, first: int) -> Array:

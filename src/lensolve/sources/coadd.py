@@ -1,99 +1,117 @@
 """The sources of several views, which are sought in one picture of them all."""
 
-from copy import copy
 from dataclasses import replace
 from math import prod
 
 import numpy as np
 import scipy
 
-from .._typing import Array, Shape
+from .._typing import Array
 from ..operators.views import Views
 from .catalogue import Catalogue
-from .response import CoaddedResponse
+from .light import FLUX, POSITION, PointLight
+from .response import PointResponse
 from .search import Readings, find_sources
 
 _SATURATED = 1e-6  # the weight of such a reading in the coadd, which counts only if all are
 
 
-def find_in_views(response: CoaddedResponse, readings: Readings, given: Array) -> Catalogue | None:
-    """As `find_sources` does, for `readings` of the views, and with their light in those."""
-    views, response = response.views, copy(response)
-    response.coadd = coadd = _Coadd(views, readings)
-    found = find_sources(response, coadd.readings(), given)
-    if found is None:
-        return None
-    assert isinstance(found.response, CoaddedResponse)
-    found.response.coadd = None
-    light = found.response.light_in_views(found.sources)
-    smooth, calming = views.averaged(found.beneath), views.averaged(found.calming)
-    beneath = smooth + calming**0.5 * (readings.values - light - smooth)
-    tempering = None if found.tempering is None else views.averaged(found.tempering)
-    return replace(found, light=light, tempering=tempering, beneath=beneath, calming=calming)
+class ViewsResponse(PointResponse):
+    """Its sources stand on the scene's frame, and their light is that in each of the `views`."""
+
+    def __init__(self, views: Views) -> None:
+        super().__init__(views.typical)
+        self.views, self.step = views, np.array(views.step)
+        self.of_overlay = PointResponse(views.overlay.blur)
+        self.core = self.of_overlay.core * self.step**2
+        self._each = [PointLight.of(blur, self.core) for blur in views.blurs]
+
+    def change(self, sources: Array, amounts: Array) -> Array:
+        pairs = zip(self._each, self.views.lattices, strict=True)
+        parts = [own.change(sources, amounts)[lattice.anchors].ravel() for own, lattice in pairs]
+        return self.device.xp.concatenate(parts)
+
+    def amounts(self, sources: Array, values: Array) -> Array:
+        frames = self.views.on_anchors(values)
+        return sum(own.amounts(sources, y) for own, y in zip(self._each, frames, strict=True))
+
+    def find_sources(self, readings: Readings, given: Array) -> Catalogue | None:
+        """As the function of that name does, for `readings` of the views."""
+        coadd = _Coadd(self, readings)
+        places = None if given is None else (given - self.views.overlay.corner) / self.step
+        found = find_sources(coadd, coadd.readings(), places)
+        if found is None:
+            return None
+        assert isinstance(found.response, _Coadd)
+        light, read = found.response.in_views(found.sources), coadd.read
+        smooth, calming = read(found.beneath), read(found.calming)
+        scales = scipy.sparse.diags_array(np.tile(coadd.scales, len(found)))
+        return replace(
+            found, response=self, sources=coadd.in_scene(found.sources), root=(scales @ found.root).tocsr(),
+            light=light, tempering=None if found.tempering is None else read(found.tempering),
+            beneath=smooth + calming**0.5 * (readings.values - light - smooth), calming=calming,
+        )  # fmt: skip
 
 
-def coadded_kernel(kernel: Array, origin: Shape, step: Shape) -> tuple[Array, Shape]:
-    """What becomes of a view's kernel in the coadd, on average over a cell; and its origin."""
-    is_signed = kernel.min() < 0
-    for axis, size in enumerate(step):
-        line = np.pad(tent := _tent(size), size - 1) - np.convolve(tent, tent)
-        line[len(line) // 2] += 1
-        line = np.convolve(line, np.full(size, 1 / size))
-        kernel = scipy.signal.convolve(
-            kernel,
-            line.reshape([-1 if a == axis else 1 for a in range(len(step))]),
-            method="direct",
-        )
-    origin = tuple(c + 2 * (size - 1) for c, size in zip(origin, step, strict=True))
-    return kernel if is_signed else kernel.clip(0), origin
+class _Coadd(PointResponse):
+    """The weighted mean of the views, laid over each other to the nearest sample.
 
-
-class _Coadd:
-    """At each sample of the frame, the weighted mean of the data whose cells hold it.
-
-    That would make a slope into steps, so it is taken of what a smoothed mean leaves of the data.
+    It has one PSF only roughly. But the `light` that is taken off it is the same mean of the exact
+    light in each view, so the fits settle where they would if it had.
     """
 
-    def __init__(self, views: Views, readings: Readings) -> None:
-        self.views, self.given, self.step = views, readings, views.lattices[0].step
-        self.weights = readings.trust**2 * views.each(views.blend / views.shares)
-        self.weights /= self.weights.max()
-        self.weights[readings.saturated] *= _SATURATED
-        self.total = views.covered(self.weights)
-        self.seen = self.total > 0
-        self._scale = self.seen / self.total.clip(1e-30)
-        self._around = self._smoothed(self.seen.astype(views.dtype)).clip(1e-6)
+    def __init__(self, scene: ViewsResponse, readings: Readings) -> None:
+        vars(self).update(vars(scene.of_overlay))
+        self._scene, self._readings, self._as_given = scene, readings, self._light
+        self._views = views = scene.views
+        #: Of each parameter of a source, from here to the scene.
+        self.scales = np.array([prod(views.step), *views.step, 1.0])
+        self._weights = readings.trust**2 * views.each(views.overlay.blend / views.shares)
+        self._weights /= self._weights.max()
+        self._weights[readings.saturated] *= _SATURATED
+        self._total = self._sum(self._weights)
+        self._weights /= self.read(self._total).clip(1e-30)
 
-    def __call__(self, values: Array) -> Array:
-        mean = self._mean(values)
-        if prod(self.step) == 1:
-            return mean
-        smooth = self._smoothed(mean) / self._around
-        return smooth + self._mean(values - self.views.averaged(smooth))
+    def light(self, sources: Array) -> Array:
+        return self._mean(self.in_views(sources)) if len(sources) else super().light(sources)
+
+    def in_views(self, sources: Array) -> Array:
+        """Their light there. A correction of the PSF is taken to be the same for all."""
+        light = self._scene.light(self.in_scene(sources))
+        if self._light is not self._as_given:
+            fluxes = sources * np.eye(1, sources.shape[1], FLUX)
+            after, before = (one.change(sources, fluxes) for one in (self._light, self._as_given))
+            light += self.read(after - before)
+        return light if self.psf.min() < 0 else light.clip(0, None, out=light)
+
+    def in_scene(self, sources: Array) -> Array:
+        sources = sources * self.scales
+        sources[:, POSITION] += self._views.overlay.corner
+        return sources
 
     def readings(self) -> Readings:
-        given, views = self.given, self.views
+        given = self._readings
         saturated = self._mean(given.saturated) > 0.5
-        photon = given.photon * prod(self.step) / len(views.blurs)
-        usable = self.seen & ~saturated
+        usable = (self._total > 0) & ~saturated
 
         def weigh(blurred: Array) -> Array:
-            """The noise is shared within a cell, so each sample there has a part of its weight."""
-            weights = given.weigh(views.averaged(blurred))
-            variances = self._mean(self.weights * (weights > 0) / weights.clip(1e-30))
-            return usable * self.total / (variances * prod(self.step)).clip(1e-30)
+            weights = given.weigh(self.read(blurred))
+            variances = self._mean(self._weights * (weights > 0) / weights.clip(1e-30))
+            return usable * (variances > 0) / variances.clip(1e-30)
 
-        return Readings(self(given.values), self.total**0.5, weigh, saturated, photon)
+        photon = given.photon / len(self._views.blurs)
+        return Readings(self._mean(given.values), self._total**0.5, weigh, saturated, photon)
+
+    def read(self, picture: Array) -> Array:
+        """Its value at each datum."""
+        parts = [picture[box].ravel() for box in self._views.overlay.boxes]
+        return self.device.xp.concatenate(parts)
 
     def _mean(self, values: Array) -> Array:
-        return self.views.covered(self.weights * values) * self._scale
+        return self._sum(self._weights * values)
 
-    def _smoothed(self, frame: Array) -> Array:
-        for axis, size in enumerate(self.step):
-            if size > 1:
-                frame = scipy.ndimage.convolve1d(frame, _tent(size), axis, mode="constant")
-        return frame
-
-
-def _tent(size: int) -> Array:
-    return np.convolve(np.ones(size), np.ones(size)) / size**2
+    def _sum(self, values: Array) -> Array:
+        total = self.device.xp.zeros(self.frame, values.dtype)
+        for box, part in zip(self._views.overlay.boxes, self._views.split(values), strict=True):
+            total[box] += part
+        return total

@@ -1,7 +1,7 @@
 """A blur as the search for sources sees it: its core, its windows and its sources' light."""
 
 import copy
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from math import prod
 from typing import Any, Self
 
@@ -9,7 +9,7 @@ import numpy as np
 import scipy
 
 from .._typing import Array, Shape
-from ..operators.views import Blur, Views
+from ..operators.views import Blur
 from .confusion import Confusion
 from .light import LARGEST_SIZE, Part, PointLight
 
@@ -81,7 +81,7 @@ class PointResponse:
         return self._light.interpolator()
 
     def parts(self, window: Array, places: Array) -> Iterator[tuple[slice, list[Part]]]:
-        """What a source's light is made of in such a window, for some of these `places` at a time."""
+        """What a source's light is made of in such a window, for some `places` at a time."""
         reach = window + np.ceil(4.5 * (LARGEST_SIZE * self.core) ** 0.5).astype(int) + 6
         return self._light.parts(reach, places)
 
@@ -89,43 +89,6 @@ class PointResponse:
         if window not in self._confusions:
             self._confusions[window] = Confusion(self.psf, self.core, window)
         return self._confusions[window]
-
-
-class CoaddedResponse(PointResponse):
-    """That of several `views`, whose sources are sought in a `coadd` of the data on the frame.
-
-    The coadd has one PSF only roughly. But the `light` that is taken off it is the coadd of the
-    exact light in each view, so the fits settle where they would if it had. `change` and `amounts`
-    are of the views' own data.
-    """
-
-    def __init__(self, views: Views) -> None:
-        super().__init__(views.coadded)
-        self.views, self._as_given = views, self._light
-        self._each = [PointLight.of(blur, self.core) for blur in views.blurs]
-        self.coadd: Callable[[Array], Array] | None = None
-
-    def light(self, sources: Array) -> Array:
-        assert self.coadd is not None
-        return self.coadd(self.light_in_views(sources)) if len(sources) else super().light(sources)
-
-    def light_in_views(self, sources: Array) -> Array:
-        return super().light(sources)
-
-    def change(self, sources: Array, amounts: Array) -> Array:
-        views = self.views
-        light = self.device.xp.empty(views.range_shape, views.dtype)
-        for own, lattice, part in zip(self._each, views.lattices, views.split(light), strict=True):
-            part[...] = own.change(sources, amounts)[lattice.anchors]
-        if self._light is not self._as_given:  # a correction of the PSF is one of every view
-            after, before = (one.change(sources, amounts) for one in (self._light, self._as_given))
-            light += views.averaged(after - before)
-        return light
-
-    def amounts(self, sources: Array, values: Array) -> Array:
-        """Without any correction of the PSF, which is slight."""
-        frames = self.views.on_anchors(values)
-        return sum(own.amounts(sources, y) for own, y in zip(self._each, frames, strict=True))
 
 
 def core_variances(psf: Array) -> Array:
