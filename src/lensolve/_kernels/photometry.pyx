@@ -22,6 +22,7 @@ cdef enum:
 
 cdef double SAMPLED = 0.8  # the variance from which a Gaussian's own samples have its moments
 cdef double HOPELESS = 1.5  # deviations of the flux of a lone source, after two steps
+cdef double GROWTH = 1.2  # of a blend's flux in one step, beyond what the step asks for
 cdef double TAILS = 4.5  # deviations
 
 
@@ -559,10 +560,26 @@ cdef class WindowFit:
             proposed[k, i] = sources[k, i] + dot_few(&root[j, 0], white, unknowns)
             change = self.safe(&sources[k, 0], i, proposed[k, i]) / tolerance
             needed |= change * change > dot_few(&root[j, 0], &root[j, 0], unknowns)
+        cdef double share = self.share_of_rises(sources, proposed)
         for j in range(unknowns if needed else 0):
             k, i = j // self.width, j % self.width
-            sources[k, i] += self.safe(&sources[k, 0], i, proposed[k, i])
+            change = self.safe(&sources[k, 0], i, proposed[k, i])
+            sources[k, i] += change * share if i == 0 and change > 0 else change
         return needed
+
+    cdef double share_of_rises(
+        self, const double[:, ::1] sources, const double[:, ::1] proposed
+    ) noexcept nogil:
+        """In a tight blend, one flux may rise only as far as the others are let fall."""
+        cdef double now = 0, wanted = 0, rises = 0, falls = 0, change
+        cdef Py_ssize_t k
+        for k in range(sources.shape[0]):
+            change = self.safe(&sources[k, 0], 0, proposed[k, 0])
+            now, wanted = now + sources[k, 0], wanted + proposed[k, 0]
+            rises, falls = rises + max(change, 0.0), falls + min(change, 0.0)
+        if not (now > 0 and rises > 0):
+            return 1
+        return min((GROWTH * max(now, wanted) - now - falls) / rises, 1.0)
 
     def fit(
         self, signal, weights, light, const Py_ssize_t[:, ::1] corners,

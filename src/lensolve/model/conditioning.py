@@ -53,7 +53,11 @@ class Conditioning:
         most = min(_STIFFEST * at_crossover / float(self._passed.max()), 1.0)
         share = min(max(self.condition**-0.5, _LEAST_SHARE), most)
         usual = 1 / float(softness.mean())
-        return Stiffness(share * self._w, self._q, (_FREE + _HELD * self._held) * usual)
+        return Stiffness(
+            share * self._w,
+            self._q,
+            (_FREE + _HELD * self._held) * usual,
+        )
 
     def wiener_step(self, x: Array) -> Array:
         """From `x` toward the mode under the typical weights, with an open rim treated exactly."""

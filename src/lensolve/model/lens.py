@@ -1,6 +1,6 @@
 """What follows from an operator's transfer function. It does not depend on the data."""
 
-from functools import cached_property
+from functools import cached_property, reduce
 from math import prod
 from typing import Any
 
@@ -14,6 +14,8 @@ from ..operators.views import Views
 from ..solvers.preconditioners.pyramid import Pyramid
 from ..sources import Catalogue, PointResponse, Readings, find_sources
 from ..sources.coadd import ViewsResponse
+
+_HEADROOM, _LEAK = 1.5, 0.03  # splitting diverges with a factor of 1, even under a leak of 0.3
 
 
 class Lens:
@@ -57,6 +59,10 @@ class Lens:
 
     def power(self, shape: Shape) -> Array:
         return self._power_on_torus if shape == self.torus else self._power(shape)
+
+    def envelope(self) -> Array:
+        """On the domain, a spectrum that bounds ``A' emphasis A``."""
+        return _envelope(self.operator)
 
     def spread(self, values: Array) -> Array:
         """At each unknown, the mean of `values` by how much each datum sees of it; 0 if none."""
@@ -116,6 +122,10 @@ class JointLens(Lens):
     def read(self, frame: Array) -> Array:
         return self.operator.averaged(frame)
 
+    def envelope(self) -> Array:
+        pairs = zip(self.operator.shares.tolist(), self.operator.blurs, strict=True)
+        return sum(share * prod(self.step) * _envelope(blur) for share, blur in pairs)
+
     def spread(self, values: Array) -> Array:
         return self.gather(values * self.emphasis)
 
@@ -143,3 +153,11 @@ class JointLens(Lens):
             .own_power()
             .astype(views.dtype)
         )
+
+
+def _envelope(blur: Operator) -> Array:
+    """A blur that varies also moves power between frequencies, the more as its kernels differ."""
+    spectra = [one.spectrum(blur.domain_shape) for _, one in blur.members]
+    power = reduce(np.maximum, (abs(spectrum) ** 2 for spectrum in spectra))
+    difference = max(float(abs(spectrum - spectra[0]).max()) for spectrum in spectra)
+    return _HEADROOM * power + _LEAK * difference**2 if difference else power

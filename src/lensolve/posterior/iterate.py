@@ -15,7 +15,7 @@ from ..priors import Grid, Penalty
 from ..solvers import Solution
 from ..solvers.minimise import Metric, minimise
 from ..solvers.multiplicative import richardson_lucy
-from ..solvers.splitting import Splittable, Splitting
+from ..solvers.splitting import Linearised, Splittable, Splitting
 from ..solvers.stopping import Stop
 from .evidence import determined_count
 from .flux import Lift
@@ -67,8 +67,6 @@ class Iterate:
         model, splitting = self.model, self._splitting
         if not (penalty.splittable and model.wraps and model.likelihood.law.log_concave):
             return None
-        if not model.lens.is_convolution:
-            return None
         if self.iterations and not splitting:  # it would undo what descent has done
             return None
         conditioning = self.curvature(penalty).conditioning
@@ -80,7 +78,7 @@ class Iterate:
         found = splitting.run(cast(Splittable, penalty), conditioning.stiffness, stop)
         self.move(replace(found, x=model.clip(found.x.copy())))
         # Clipping x disturbs its mean far more than the search has left to do.
-        self.data = Information(model, self.x, model.forward.finish(splitting.point.copy()))
+        self.data = Information(model, self.x, model.forward.finish(splitting.blurred()))
         return found.converged
 
     def _begin_splitting(self, conditioning: Conditioning) -> Splitting:
@@ -94,7 +92,13 @@ class Iterate:
             trust = (trust / float(trust[trust > 0].mean())).clip(0, 1)
             self.x = richardson_lucy(model.lens.operator, signal, trust, self.x, _FIRST_STEPS)
         bounds = model.bounds if model.bounded else None
-        return Splitting(model.lens.blur, model.local_misfit, bounds, model.clip(self.x))
+        lens = model.lens
+        parts = lens.operator, model.local_misfit, bounds, model.clip(self.x)
+        return (
+            Splitting(*parts)
+            if lens.is_convolution
+            else Linearised(*parts, lens.envelope(), lens.emphasis)
+        )
 
     def relevel(self, level: int) -> None:
         """So that the fitted data add up to those seen, on the splines of a `level`."""

@@ -11,7 +11,7 @@ from .._typing import Array, Shape
 from ..operators.interpolation import Interpolation
 from .centring import centred, centred_stack
 from .core import centroid, find_companion, find_core, find_peak, profiles, unwrapping
-from .fields import OnAxis, Varying, axis_kernels
+from .fields import OnAxis, Varying, axis_kernels, knots
 from .floor import remove_floor
 from .resampling import Oversampled, binned, fine_centre, interpolated, shifted
 
@@ -205,17 +205,23 @@ def prepare_psf(psf: Any, origin: Any = None) -> PreparedPsf:
 
 
 def _with_field(psf: Varying | OnAxis, origin: Any) -> PreparedPsf:
+    given = psf.response if isinstance(psf, OnAxis) else psf
+    members = tuple(prepare_psf(one, origin) for one in given.psfs)
     if isinstance(psf, OnAxis):
-        first = prepare_psf(psf.response, origin)
-        assert first.fine is not None
-        field = Field(*axis_kernels(first.fine[0], float(first.fine[1][0]), psf.edges), ())
+        shares = given.interpolation.at(np.arange(len(psf.edges) - 1.0)[:, None]).toarray()
+        fine = (one.fine for one in members if one.fine)
+        each = centred_stack(
+            [axis_kernels(weights, place[0], psf.edges) for weights, place in fine]
+        )
+        kernels = np.einsum("ik,kit->it", shares, each)
+        kept = knots(kernels)
+        field = Field(kernels[kept], Interpolation(kept, len(kept), 1), ())
     else:
-        members = tuple(prepare_psf(one, origin) for one in psf.psfs)
         kernels = centred_stack([centred(one.weights, one.origin) for one in members])
-        first, field = members[0], Field(kernels, psf.interpolation, members)
+        field = Field(kernels, given.interpolation, members)
     mean = field.kernels.mean(axis=0)
     centre = tuple(n // 2 for n in mean.shape)
-    return replace(first, weights=mean / mean.sum(), origin=centre, fine=None, field=field)
+    return replace(members[0], weights=mean / mean.sum(), origin=centre, fine=None, field=field)
 
 
 def _check_single(psf: Array) -> None:

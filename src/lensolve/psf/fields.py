@@ -1,7 +1,7 @@
 """A PSF that changes over the frame."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -33,7 +33,7 @@ class Varying:
 class OnAxis:
     """What `on_axis` returns. `edges` are those of the data's bins, in the response's samples."""
 
-    response: Oversampled
+    response: Varying
     edges: Array
 
 
@@ -65,8 +65,8 @@ def varying(psfs: Sequence[ArrayLike | Oversampled] | ArrayLike, positions: Arra
     return Varying(members, Interpolation(positions, len(members), ndims.pop()))
 
 
-def on_axis(response: ArrayLike, step: float, axis: ArrayLike) -> OnAxis:
-    """A response that is the same all along an uneven axis, for `deconvolve`.
+def on_axis(response: ArrayLike | Varying, step: float, axis: ArrayLike) -> OnAxis:
+    """A response on an uneven axis, for `deconvolve`.
 
     The data and the estimate are both intensities at the points of that axis.
 
@@ -74,7 +74,7 @@ def on_axis(response: ArrayLike, step: float, axis: ArrayLike) -> OnAxis:
     ----------
     response, step
         The response at even steps in the direction of the axis, and that step in its units.
-        `origin` counts the response's own samples.
+        `origin` counts the response's own samples. It may be `varying`, between the data's indices.
     axis
         The coordinate of each sample of the data, rising or falling throughout.
 
@@ -87,15 +87,21 @@ def on_axis(response: ArrayLike, step: float, axis: ArrayLike) -> OnAxis:
     gaps = np.diff(places) if places.ndim == 1 else np.zeros(0)
     if not gaps.size or not np.isfinite(gaps).all() or not (gaps.min() > 0 or gaps.max() < 0):
         raise ValueError("axis must be a line of finite coordinates that only rise or only fall")
-    if np.ndim(response) != 1 or not 0 < abs(step) < np.inf:
+    field = (
+        response
+        if isinstance(response, Varying)
+        else varying([response], np.zeros((1, np.ndim(response))))
+    )
+    if len(field.interpolation.nodes) != 1 or not 0 < abs(step) < np.inf:
         raise ValueError("the response needs one axis, and a step that is finite and not zero")
     widths = abs(gaps / step)
     centres = np.concatenate([[-widths[0], 0], widths.cumsum(), [widths.sum() + widths[-1]]])
-    return OnAxis(oversampled(response, np.median(widths)), (centres[1:] + centres[:-1]) / 2)
+    psfs = tuple(oversampled(one, np.median(widths)) for one in field.psfs)
+    return OnAxis(replace(field, psfs=psfs), (centres[1:] + centres[:-1]) / 2)
 
 
-def axis_kernels(response: Array, place: float, edges: Array) -> tuple[Array, Interpolation]:
-    """Centred kernels, at as few samples as will do, for a `response` whose origin is at `place`.
+def axis_kernels(response: Array, place: float, edges: Array) -> Array:
+    """A centred kernel for every bin, from a `response` whose origin is at `place`.
 
     Each takes an intensity in its own bin to the mean intensities in those round it.
     """
@@ -117,18 +123,16 @@ def axis_kernels(response: Array, place: float, edges: Array) -> tuple[Array, In
     near = np.lib.stride_tricks.sliding_window_view(edges, 2 * reach + 2)
     kernels = summed_between(response / response.sum(), place + near - centres[:, None], 0)
     kernels *= widths[:, None] / np.diff(near)
-    kernels = kernels.clip(None if response.min() < 0 else 0)
-    knots = _knots(kernels)
-    return kernels[knots], Interpolation(knots, len(knots), 1)
+    return kernels.clip(None if response.min() < 0 else 0)
 
 
-def _knots(kernels: Array) -> list[int]:
-    """Rows between which straight lines give all the others, by halving."""
-    knots, spans = {0, len(kernels) - 1}, [(0, len(kernels) - 1)]
+def knots(kernels: Array, tolerance: float = _TOLERANCE) -> list[int]:
+    """Rows between which straight lines give all the others, found by halving."""
+    found, spans = {0, len(kernels) - 1}, [(0, len(kernels) - 1)]
     while spans:
         first, last = spans.pop()
         between = np.linspace(kernels[first], kernels[last], last - first + 1)
-        if abs(between - kernels[first : last + 1]).sum(axis=1).max() > _TOLERANCE:
-            knots.add(middle := (first + last) // 2)
+        if abs(between - kernels[first : last + 1]).sum(axis=1).max() > tolerance:
+            found.add(middle := (first + last) // 2)
             spans += [(first, middle), (middle, last)]
-    return sorted(knots)
+    return sorted(found)

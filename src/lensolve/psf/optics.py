@@ -2,18 +2,23 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from numbers import Integral
+from typing import Any
 
 import numpy as np
 import scipy.sparse
 
 from .._typing import Array
 from .diffraction import Objective, gauss_rule, through_pinhole
+from .fields import knots, varying
 from .shapes import Size, checked_shape, offsets
 
 _RADIAL_STEPS = 24  # of the table, in the radius of the Airy disk
 _STEEPEST = 1.5  # the slope of the cone that the default shape holds; steeper rays are faint
 _WAVELENGTHS = 0.1, 20.0
 _MOST_RADII = 20_000
+#: The depths at which a PSF may be tabulated, and the share of its light that may be misplaced between.
+_DEPTHS, _MISPLACED = 9, 0.05
 
 
 def widefield(
@@ -25,7 +30,8 @@ def widefield(
     *,
     sample_index: float | None = None,
     depth: float = 0.0,
-) -> Array:
+    planes: int | None = None,
+) -> Any:
     """The PSF of a widefield microscope, by vectorial diffraction, summed over each voxel.
 
     Parameters
@@ -42,17 +48,31 @@ def widefield(
     sample_index, depth
         The sample's refractive index, by default the immersion's, and the distance in micrometres
         from the coverslip to the point. Together they cause spherical aberration.
+    planes
+        Those of the stack, for a PSF that changes through it. `depth` is then that of the first.
 
     Returns
     -------
-    The PSF, which sums to one and has its brightest plane at ``size // 2``.
+    The PSF, which sums to one and has its brightest plane at ``size // 2``; or, with `planes`,
+    a `varying` one.
 
     Examples
     --------
     >>> widefield(1.4, 0.52, 1.515, (0.2, 0.065, 0.065), sample_index=1.38, depth=5)
+    >>> widefield(1.4, 0.52, 1.515, (0.2, 0.065, 0.065), sample_index=1.38, planes=60)
     """
     lens = _checked_objective(na, wavelength, immersion, sample_index, depth)
-    return _rendered(lens.intensity, lens, voxel, shape, _cone(lens, 8 * lens.focal_depth))
+    if planes is None:
+        return _rendered(lens.intensity, lens, voxel, shape, _cone(lens, 8 * lens.focal_depth))
+    if np.shape(voxel) != (3,) or not (isinstance(planes, Integral) and planes > 0):
+        raise ValueError("planes must be a positive whole number, and needs a voxel of three sides")
+    places = np.linspace(0, planes - 1, min(planes, _DEPTHS))
+    # Paraxially, the focus moves by the ratio of the indices times as far as the stage does.
+    depths = depth + places * voxel[0] * lens.sample_index / immersion
+    optics = na, wavelength, immersion, voxel, shape
+    psfs = np.array([widefield(*optics, sample_index=sample_index, depth=d) for d in depths])
+    kept = knots(psfs.reshape(len(psfs), -1), _MISPLACED)
+    return varying(psfs[kept], [(plane, 0, 0) for plane in places[kept]])
 
 
 def confocal(

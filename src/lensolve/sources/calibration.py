@@ -185,7 +185,7 @@ class _Stars:
         kernels = np.vstack([psf, terms]).reshape(-1, *taps)
         kernels = kernels[:, *map(slice, origin - before, origin + after + 1)]
         torus = [scipy.fft.next_fast_len(n, True) for n in window + before + after + 12]
-        spectra = scipy.fft.rfftn(kernels, torus, range(1, ndim + 1))
+        spectra = scipy.fft.rfftn(kernels.astype(np.float32), torus, range(1, ndim + 1))
         self.field = response.confusion(tuple(window.tolist()))
         self.own = len(self.field.modes) + ndim + 1
         grams, projections, levels = [], [], []
@@ -197,7 +197,7 @@ class _Stars:
             near = (
                 (local[:, POSITION] >= 6) & (local[:, POSITION] < window + before + after + 6)
             ).all(axis=1)
-            grids = np.zeros((ndim + 2, *torus))
+            grids = np.zeros((ndim + 2, *torus), np.float32)
             for grid, unit in zip(grids[1:], np.eye(ndim + 1, ndim + 2), strict=True):
                 response.interpolator().spread(point[None] - offset, unit[None], grid, False)
             response.interpolator().spread(

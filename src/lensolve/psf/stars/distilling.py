@@ -1,7 +1,8 @@
 """From a field of stars or beads to their PSF."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import scipy
@@ -11,15 +12,18 @@ from ..._errors import DataError
 from ..._readings import PreparedData, prepare_data
 from ..._typing import Array
 from ..denoising import above_noise
+from ..fields import varying
 from ..floor import plane_drift, without_sky
 from ..shapes import Size, checked_shape
 from .ensemble import Ensemble
+from .field import VaryingEnsemble
 from .finding import band_pass, common_width, find_peaks
 
 #: The reach of a stamp along each axis, in full widths. Out of focus, a bead's light spreads far.
 _REACH = {1: [5], 2: [5, 5], 3: [6, 10, 10]}
 _LEAST_REACH = 8
 _MOST_STARS, _MOST_SAMPLES = 150, 2**22  # in all their stamps
+_STARS_TO_A_TERM = 3
 _CLEAR = 10.0  # a star's peak over the scatter round it
 _COMPACT = 0.45  # the least share of a star's light that lies within a full width of it
 _RINGING = 5.0  # the least peak of a PSF, over its deepest dip
@@ -41,6 +45,8 @@ class Distilled:
     width: Array
     #: How many stars went into it.
     count: int
+    #: If it varies, PSFs like it and their positions.
+    field: tuple[list[Array], Array] | None = None
 
     def cleaned(self, diameter: Array = 0.0) -> Array:
         """Without its noise, or the width that comes of beads of this `diameter`."""
@@ -70,7 +76,8 @@ def from_sources(
     shape: Size = None,
     mask: ArrayLike | None = None,
     saturation: float | None = None,
-) -> Array:
+    degree: int = 0,
+) -> Any:
     """The PSF that the stars, beads or narrow lines in `data` share.
 
     Each is fitted between samples, on a background of its own and with its neighbours taken off.
@@ -87,10 +94,14 @@ def from_sources(
         stack six along the axis and ten across it.
     mask, saturation
         As for `deconvolve`.
+    degree
+        That of the polynomials by which the PSF changes over the frame, up to 3. Each of their
+        terms needs three sources.
 
     Returns
     -------
-    The PSF, which sums to one and has its core centred on ``size // 2``.
+    The PSF, which sums to one and has its core centred on ``size // 2``; or, with a `degree`, a
+    `varying` one.
 
     Raises
     ------
@@ -107,10 +118,16 @@ def from_sources(
     if diameters.shape not in ((), (ndim,)) or not np.all((diameters >= 0) & (diameters < np.inf)):
         raise ValueError(f"diameter must be zero or more, or one such per axis, not {diameter!r}")
     reach = None if shape is None else np.array(checked_shape(shape, np.ones(ndim), "shape")) // 2
-    if not (found := distil(readings, reach)):
+    if degree not in range(4):
+        raise ValueError(f"degree must be 0, 1, 2 or 3, not {degree!r}")
+    if not (found := distil(readings, reach, degree=int(degree))):
         raise DataError(NO_SOURCE)
     check_beads(found, diameters)
-    return found.cleaned(np.broadcast_to(diameters, ndim))
+    diameters = np.broadcast_to(diameters, ndim)
+    if found.field is None:
+        return found.cleaned(diameters)
+    psfs, positions = found.field
+    return varying([replace(found, psf=psf).cleaned(diameters) for psf in psfs], positions)
 
 
 def check_beads(found: Distilled, diameter: Array) -> None:
@@ -123,7 +140,11 @@ def check_beads(found: Distilled, diameter: Array) -> None:
 
 
 def distil(
-    data: PreparedData, reach: Array = None, fewest: int = 1, least_share: float = 0.0
+    data: PreparedData,
+    reach: Array = None,
+    fewest: int = 1,
+    least_share: float = 0.0,
+    degree: int = 0,
 ) -> Distilled | None:
     """None unless the `fewest` stars agree, and have the `least_share` of the data's detail."""
     values = _levelled(data)
@@ -145,9 +166,8 @@ def distil(
     room = np.minimum(peaks.places, np.subtract(values.shape, 1) - peaks.places)[:8].max(axis=0)
     if np.any(room < np.maximum(width, 2)):
         return None
-    stars = Ensemble(
-        values, data, peaks, width, np.minimum(wanted, room) if reach is None else wanted
-    )
+    parts = values, data, peaks, width, np.minimum(wanted, room) if reach is None else wanted
+    stars = VaryingEnsemble(*parts, degree) if degree else Ensemble(*parts)
     stars.fit()
     clear = stars.fluxes * stars.table.max() > _CLEAR * stars.scatter
     agreeing = np.count_nonzero(clear & stars.used)
@@ -162,7 +182,19 @@ def distil(
     # Faint galaxies agree in their peaks too, but most of their light lies round those.
     if least_share and psf.ndim < 3 and psf[stars.core].sum() < _COMPACT * psf.sum():
         return None
-    return Distilled(psf / psf.sum(), precision * psf.sum() ** 2, width, int(stars.used.sum()))
+    field = _field(stars, int(agreeing)) if isinstance(stars, VaryingEnsemble) else None
+    return Distilled(
+        psf / psf.sum(), precision * psf.sum() ** 2, width, int(stars.used.sum()), field
+    )
+
+
+def _field(stars: VaryingEnsemble, count: int) -> tuple[list[Array], Array]:
+    if count < _STARS_TO_A_TERM * stars.terms:
+        raise DataError(
+            f"a PSF of this degree needs {_STARS_TO_A_TERM * stars.terms} bright, single sources, "
+            f"and there are {count}; lower the degree"
+        )
+    return [psf / psf.sum() for psf in map(without_sky, stars.at_nodes())], stars.nodes
 
 
 def _share(detail: Array, noise: Array, places: Array, width: Array) -> float:

@@ -1,5 +1,6 @@
 """Stars and the PSF that they share, fitted in turn by robust least squares."""
 
+from collections.abc import Callable
 from functools import reduce
 
 import numpy as np
@@ -15,7 +16,7 @@ from .finding import Peaks, smallest_step, white_noise
 from .sampling import Sampling, table_shape
 
 #: The relative error that each pass allows a star's light. The last also covers a PSF that varies.
-_TOLERANCES = 0.3, 0.1, 0.03, 0.01, 0.01
+TOLERANCES = 0.3, 0.1, 0.03, 0.01, 0.01
 _STEPS = 5  # of conjugate gradients, in a pass
 _SUPPLE = 2.6  # the full width at which the finest detail of a table is halved
 _OUTLIER = 4.0  # deviations at which a sample has half its weight
@@ -69,7 +70,7 @@ class Ensemble:
         self._is_wing, self._box = squares > _HOST**2, (3 * width * self.fineness).astype(int) | 1
         self._host, self._hosts = _host(squares), np.zeros(len(places))
         self._offsets = np.zeros(places.shape)
-        self._sampling = Sampling(self._offsets, reach, self.fineness)
+        self._resample()
 
         level = self._medians(self._data)
         self.fluxes = peaks.heights.clip(1e-6)
@@ -87,7 +88,7 @@ class Ensemble:
         self._misfits = np.ones(len(places))
 
     def fit(self) -> None:
-        for done, tolerance in enumerate(_TOLERANCES):
+        for done, tolerance in enumerate(TOLERANCES):
             if not self.used.any():
                 return
             self._fit_stars(tolerance, judge=done > 1)
@@ -100,9 +101,20 @@ class Ensemble:
         psf = Sampling(-centre[None], self.reach, self.fineness).apply(self.table)[0]
         return psf.astype(float), self._precision
 
+    def _tables(self) -> Array:
+        """The table, or one for each star."""
+        return self.table
+
+    def _scales(self) -> Array:
+        """How much wider than its table each star is along each axis; None if none is."""
+        return None
+
+    def _resample(self) -> None:
+        self._sampling = Sampling(self._offsets, self.reach, self.fineness, self._scales())
+
     def _residuals(self) -> tuple[Array, Array]:
         """Each star's own light, and what the model of all of them leaves of its stamp."""
-        own = self._each(self.fluxes) * self._sampling.apply(self.table)
+        own = self._each(self.fluxes) * self._sampling.apply(self._tables())
         light = np.zeros(np.add(self._shape, 2 * self.reach), np.float32)
         for place, stamp in zip(self.places.tolist(), own, strict=True):
             light[*(slice(p, p + n) for p, n in zip(place, stamp.shape, strict=True))] += stamp
@@ -118,27 +130,40 @@ class Ensemble:
         excess = np.minimum(residuals**2 / (_OUTLIER**2 * variances), 1e6)
         return self._measured / (variances * (1 + excess**2))
 
-    def _fit_stars(self, tolerance: float, judge: bool) -> None:
-        """A step for each one's flux, place and background, with its width as a test of it."""
+    def _gram(
+        self, tolerance: float, sizes: Callable[[list[Array]], list[Array]]
+    ) -> tuple[Array, Array, Array]:
+        """Each star's normal equations, their columns, and its residuals, which are the last.
+
+        Before those come its flux, place and background, and the `sizes` that are made of its
+        growth along each axis.
+        """
         own, residuals = self._residuals()
-        slopes = [self._each(self.fluxes) * slope for slope in self._sampling.slopes(self.table)]
-        growth = sum(x * slope for x, slope in zip(self._grid, slopes, strict=True))
-        columns = np.broadcast_arrays(own, *slopes, *self._ground, growth, residuals)
+        slopes = [
+            self._each(self.fluxes) * slope for slope in self._sampling.slopes(self._tables())
+        ]
+        growths = sizes([x * slope for x, slope in zip(self._grid, slopes, strict=True)])
+        columns = np.broadcast_arrays(own, *slopes, *self._ground, *growths, residuals)
         design = np.stack(columns, 1).reshape(len(own), len(columns), -1)
         # A star of another shape must show as one, so the core takes no part in the down-weighting.
         weights = self._weights(residuals * ~self.core, tolerance).reshape(len(own), 1, -1)
         gram = ((design * weights) @ design.mT).astype(float)
-        ndim, count = len(slopes), len(columns) - 1
-        gram += np.diag([1e-2] + [1.0] * ndim + [1e-12] * len(self._ground) + [1.0, 0])
+        ridge = [1e-2] + [1.0] * len(slopes) + [1e-12] * len(self._ground) + [1.0] * len(growths)
+        return gram + np.diag([*ridge, 0]), design, residuals
+
+    def _fit_stars(self, tolerance: float, judge: bool) -> None:
+        """A step for each one's flux, place and background, with its width as a test of it."""
+        gram, design, residuals = self._gram(tolerance, lambda growths: [sum(growths)])
+        ndim, count = len(self.reach), len(gram[0]) - 1
         steps = np.linalg.solve(gram[:, :-2, :-2], gram[:, :-2, -1:])[..., 0]
         self.fluxes = self.fluxes * (1 + steps[:, 0].clip(-0.7, 3))
         self._offsets = (self._offsets + steps[:, 1 : 1 + ndim].clip(-1, 1)).clip(
             -_FARTHEST, _FARTHEST
         )
-        self._sampling = Sampling(self._offsets, self.reach, self.fineness)
+        self._resample()
         steps = steps.astype(np.float32)
         self._background += np.tensordot(steps[:, 1 + ndim :], self._ground, 1)
-        residuals -= (steps[:, None] @ design[:, :-2]).reshape(own.shape)
+        residuals -= (steps[:, None] @ design[:, :-2]).reshape(residuals.shape)
         scatter = 1.48 * self._medians(abs(residuals))
         if self._least_scatter is None:
             # Later the table may take in a star's own noise, or the halo of a galaxy's nucleus.
@@ -186,13 +211,34 @@ class Ensemble:
         weights /= 1 + (self._lit - own) ** 2 / (4 * self._variances(tolerance) + own**2)
         pull, weights = sampling.adjoint(weights * residuals), weights * fluxes
         self._precision = weights.sum(axis=0, dtype=float)
-        # The weight that an entry would have, if the stars lay evenly between the samples.
-        even = Sampling(np.array([[-0.25], [0.25]]).repeat(pull.ndim, 1), self.reach, self.fineness)
-        diagonal = even.coverage(np.stack([weights.sum(axis=0) / 2] * 2))
-        diagonal = np.maximum(diagonal, sampling.coverage(weights) / 2) + 1e-20
+        diagonal = self._coverage(weights)
         ridge = np.float32(_DAMPING * usual / self.fineness.prod()) * self._is_wing
         is_hidden = self._is_wing & (diagonal < 2 * ridge)
-        diagonal += ridge
+        self.table += self._step_of(self.table, pull, weights, ridge, diagonal)
+        if is_hidden.any():
+            shown = np.float32(self._is_wing & ~is_hidden)
+            total, count = (
+                scipy.ndimage.uniform_filter(v, self._box) for v in (self.table * shown, shown)
+            )
+            self.table[is_hidden] = total[is_hidden] / count[is_hidden].clip(0.02)
+        # The stars' backgrounds leave the table's own free. It must not spill onto neighbours.
+        sky = self.table - without_sky(self.table).astype(np.float32)
+        self.table -= sky
+        self._background += fluxes * sampling.apply(sky)
+
+    def _coverage(self, weights: Array) -> Array:
+        """The weight that an entry would have, if the stars lay evenly between the samples."""
+        even = Sampling(
+            np.array([[-0.25], [0.25]]).repeat(self.table.ndim, 1), self.reach, self.fineness
+        )
+        diagonal = even.coverage(np.stack([weights.sum(axis=0) / 2] * 2))
+        return np.maximum(diagonal, self._sampling.coverage(weights) / 2) + 1e-20
+
+    def _step_of(
+        self, start: Array, pull: Array, weights: Array, ridge: Array, diagonal: Array
+    ) -> Array:
+        """The change of a table that a `pull` asks for. `diagonal` is the weights' coverage."""
+        diagonal, sampling = diagonal + ridge, self._sampling
 
         def bending(table: Array) -> Array:
             total = np.zeros_like(table)
@@ -211,18 +257,8 @@ class Ensemble:
         def precondition(values: Array, out: Array) -> Array:
             return np.divide(values, diagonal, out=out)
 
-        pull -= bending(self.table)
-        self.table += cg(normal, pull, precondition, rtol=0.01, max_iterations=_STEPS).x
-        if is_hidden.any():
-            shown = np.float32(self._is_wing & ~is_hidden)
-            total, count = (
-                scipy.ndimage.uniform_filter(v, self._box) for v in (self.table * shown, shown)
-            )
-            self.table[is_hidden] = total[is_hidden] / count[is_hidden].clip(0.02)
-        # The stars' backgrounds leave the table's own free. It must not spill onto neighbours.
-        sky = self.table - without_sky(self.table).astype(np.float32)
-        self.table -= sky
-        self._background += fluxes * sampling.apply(sky)
+        pull -= bending(start)
+        return cg(normal, pull, precondition, rtol=0.01, max_iterations=_STEPS).x
 
     def _stamps(self, values: Array) -> Array:
         padded = np.pad(values, np.transpose([self.reach] * 2))
