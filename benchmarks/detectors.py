@@ -66,7 +66,7 @@ def fill_values(mean, rng):
     seen = np.ones(mean.shape, bool)
     for side in 1, 3, 8:
         corner = rng.integers(0, np.subtract(mean.shape, side))
-        seen[*map(slice, corner, corner + side)] = False
+        seen[*map(slice, corner, corner + side, strict=False)] = False
     return Readout(np.where(seen, counts(mean, rng), -9999), seen)
 
 

@@ -154,9 +154,9 @@ def with_points(
     for position, flux in zip(positions, fluxes, strict=True):
         corner = np.floor(position).astype(int)
         shares = reduce(np.multiply.outer, [(1 - part, part) for part in position - corner])
-        truth[*map(slice, corner, corner + 2)] += flux * np.array(shares)
+        truth[*map(slice, corner, corner + 2, strict=False)] += flux * np.array(shares)
         stamp = kernel(blur, scene.ndim, shift=position - corner, more=more)
-        light[*map(slice, corner, corner + 2 * half + 1)] += flux * stamp
+        light[*map(slice, corner, corner + 2 * half + 1, strict=False)] += flux * stamp
     smooth = signal.fftconvolve(scene, kernel(blur, scene.ndim, more=more), "same")
     return truth, smooth + light[(slice(half, -half),) * scene.ndim]
 

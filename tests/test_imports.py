@@ -70,6 +70,7 @@ def test_imports_point_one_way():
         name: {full if full in asked else base for base, full in pairs} - {name}
         for name, pairs in asked.items()
     }
+    del graph["lensolve"]  # which only publishes names, lazily
     TopologicalSorter(graph).prepare()  # raises on a cycle
     rank = {f"lensolve.{layer}": place for place, layer in enumerate(LAYERS.split())}
     for name, targets in graph.items():

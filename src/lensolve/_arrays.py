@@ -1,7 +1,7 @@
 """The arrays that a user passes and is given: their types and checks."""
 
 from collections.abc import Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 from ._typing import Array
 
 #: An array of a result, in float32 or float64.
-Floats: TypeAlias = NDArray[np.floating[Any]]
-Seed: TypeAlias = int | Sequence[int] | np.random.SeedSequence | np.random.Generator | None
+type Floats = NDArray[np.floating[Any]]
+type Seed = int | Sequence[int] | np.random.SeedSequence | np.random.Generator | None
 
 
 def as_real(given: Any, name: str, least_axes: int = 1) -> Array:

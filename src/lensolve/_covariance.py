@@ -33,14 +33,14 @@ class Covariance:
             raise ValueError("the covariance must be finite and symmetric")
         try:
             self._factor, pivots = self._sparse_factor() if self.sparse else self._dense_factor()
-        except (np.linalg.LinAlgError, RuntimeError):
+        except np.linalg.LinAlgError, RuntimeError:
             raise ValueError(_INDEFINITE) from None
         self.log_determinant = float(np.log(pivots).sum())
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Covariance, (self.matrix,)  # SuperLU's factor does not pickle
 
-    def among(self, index: Array) -> "Covariance":
+    def among(self, index: Array) -> Covariance:
         """The covariance of some of the samples."""
         whole = index.size == self.matrix.shape[0]
         return self if whole else Covariance(self.matrix[np.ix_(index, index)])

@@ -98,12 +98,12 @@ class Density:
         return self.distribution.var() if self._classic else self.distribution.variance()
 
     @cached_property
-    def _cost(self) -> "_Spline":
+    def _cost(self) -> _Spline:
         walls = tuple(np.isfinite(self.support))
         return _Spline(self._nodes, -self.log_pdf(self._nodes), self.width, walls)
 
     @cached_property
-    def _tail_cost(self) -> "_Spline":
+    def _tail_cost(self) -> _Spline:
         # Mirrored further down, so that the cost levels off below a bounded support.
         nodes = np.append(2 * self._nodes[0] - self._nodes[150:0:-1], self._nodes)
         walls = (False, np.isfinite(self.support[1]))

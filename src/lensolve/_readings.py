@@ -36,7 +36,7 @@ class PreparedData:
         """True where a sample is neither masked nor saturated."""
         return self.valid if self.saturation is None else self.valid & ~self.saturated
 
-    def rejecting(self, defects: Array) -> "PreparedData":
+    def rejecting(self, defects: Array) -> PreparedData:
         """The same without these samples; itself if there are none."""
         if not defects.any():
             return self

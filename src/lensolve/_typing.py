@@ -1,7 +1,7 @@
 """Type aliases shared by the whole package."""
 
-from typing import Any, TypeAlias
+from typing import Any
 
 #: An array of whichever device holds it; see `_kernels.device_of`.
-Array: TypeAlias = Any
-Shape: TypeAlias = tuple[int, ...]
+type Array = Any
+type Shape = tuple[int, ...]

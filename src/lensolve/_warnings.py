@@ -4,9 +4,9 @@ import inspect
 import warnings
 from collections.abc import Callable
 from contextvars import ContextVar
-from typing import Any, TypeAlias
+from typing import Any
 
-Held: TypeAlias = list[tuple[str, type[Warning]]]
+type Held = list[tuple[str, type[Warning]]]
 
 _held: ContextVar[Held | None] = ContextVar("held", default=None)
 

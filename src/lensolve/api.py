@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from inspect import signature
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -29,10 +29,11 @@ from .psf.fields import OnAxis, Varying
 from .psf.resampling import Oversampled
 from .psf.unknown import UnknownPsf
 from .solvers import ConvergenceWarning
+lazy from .batches.tiles.lazy import Lazy  # Dask is an extra
 
-OnePsf: TypeAlias = ArrayLike | Oversampled | Varying | OnAxis | UnknownPsf | None
-Psf: TypeAlias = OnePsf | Sequence[OnePsf]
-Data: TypeAlias = ArrayLike | NDDataLike | Observation | Sequence[Observation]
+type OnePsf = ArrayLike | Oversampled | Varying | OnAxis | UnknownPsf | None
+type Psf = OnePsf | Sequence[OnePsf]
+type Data = ArrayLike | NDDataLike | Observation | Sequence[Observation]
 
 
 def deconvolve(
@@ -136,8 +137,6 @@ def deconvolve(
     if isinstance(request, Survey):
         return _checked(Result(solve_survey(request)))
     if request.lazy:
-        from .batches.tiles.lazy import Lazy  # Dask is an extra
-
         return Result(Lazy(Tiling(request.snapshot()), _solve_in_memory))
     return _solve_in_memory(request)
 

@@ -75,7 +75,7 @@ def test_a_point_at_a_scattered_position_takes_that_kernel(ndim):
         light = A @ x
         assert light.dtype == np.float32
         np.testing.assert_allclose(
-            light[*map(slice, position - 1, position + 2)], kernel, atol=1e-5
+            light[*map(slice, position - 1, position + 2, strict=False)], kernel, atol=1e-5
         )
 
 

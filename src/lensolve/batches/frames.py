@@ -22,7 +22,7 @@ class Frames:
         self.order = request.batch_axes + request.axes
         self.entropy = int(request.generator().integers(2**62))
 
-    def changed(self, **changes: Any) -> "Frames":
+    def changed(self, **changes: Any) -> Frames:
         """The same frames under another noise law or prior, still sharing their set-up."""
         other = copy.copy(self)
         other.request, vars(other)["optics"] = replace(self.request, **changes), self.optics

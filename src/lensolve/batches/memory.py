@@ -4,6 +4,9 @@ import re
 from math import prod
 from typing import Any
 
+lazy import proclimits  # small problems never ask, and so start without these
+lazy import psutil
+
 from .._typing import Shape
 from ..deconvolution.margin import most_room
 from ..deconvolution.request import Request
@@ -18,7 +21,7 @@ _UNITS = {"": 0, "k": 1, "m": 2, "g": 3, "t": 4}
 
 def workspace(request: Request, shape: Shape) -> int:
     """The bytes that solving a frame of this shape takes."""
-    room = map(min, request.psf_shape, most_room(request.psf_core, shape))
+    room = map(min, request.psf_shape, most_room(request.psf_core, shape), strict=False)
     grid = prod(n + int(more) + OPEN_MARGIN for n, more in zip(shape, room, strict=True))
     grid = max(grid, prod(request.psf_shape))
     arrays = _ARRAYS[request.dtype.itemsize]
@@ -62,9 +65,6 @@ def check_room(size: float, subject: str, advice: str) -> None:
 
 def free_memory() -> float:
     """The least of what the machine, any container or job, and this process's limits leave."""
-    import proclimits  # small problems never ask, and so start without these
-    import psutil
-
     process = psutil.Process()
     used = process.memory_info()
     left = [psutil.virtual_memory().available]

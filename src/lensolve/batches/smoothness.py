@@ -98,7 +98,7 @@ class SmoothnessSolver:
         if self._is_uniform:
             try:
                 _ = self._linear
-            except (np.linalg.LinAlgError, RuntimeError):  # singular to rounding
+            except np.linalg.LinAlgError, RuntimeError:  # singular to rounding
                 return []
         samples = 2**20 if self.direct else 2**18 if self._is_uniform and self.narrow else 2**16
         return chunks(numbers, self.frames.size, samples)

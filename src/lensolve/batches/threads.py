@@ -9,6 +9,9 @@ from functools import partial
 from typing import Any
 
 from threadpoolctl import threadpool_limits
+lazy import dask
+lazy from dask.system import CPU_COUNT  # heeds affinity and a container's quota
+lazy from tqdm import tqdm
 
 from .._warnings import Held, holding, warn
 
@@ -33,9 +36,6 @@ def each(
 
 def dask_threads(workers: int | None) -> int:
     """How many tasks Dask will run at once in one process, where they share its memory."""
-    import dask
-    from dask.system import CPU_COUNT  # heeds affinity and a container's quota
-
     scheduler = dask.base.get_scheduler()
     if hasattr(client := getattr(scheduler, "__self__", None), "nthreads"):
         return max(client.nthreads().values(), default=1)  # type: ignore[union-attr]
@@ -48,8 +48,6 @@ def counted(items: Any, total: int, shown: bool) -> Any:
     """The items, passing through a progress bar if that is `shown`."""
     if not shown:
         return items
-    from tqdm import tqdm
-
     return tqdm(items, "Solving", total, leave=False, unit=" parts", delay=0.5)
 
 

@@ -8,6 +8,14 @@ import click
 
 from .. import __version__
 from .options import PSF_SHAPES, problem_options
+lazy from ..api import inspect as assess
+lazy from ..io.results import to_json
+lazy from .demo import run_demo
+lazy from .dispatch import run_all
+lazy from .inputs import command_notes
+lazy from .job import load_job
+lazy from .planning import plan
+lazy from .psf_command import make_psf
 
 _VALUES = """A VALUE is a number or a file with a value for each sample; --sigma, --gain,
 --read-noise and --offset also take auto, to be estimated. FILE[PART] picks an HDU, a TIFF series
@@ -99,9 +107,6 @@ def run(
 
     To resume a run into a folder or a .zarr store that was cut short, give the same command again.
     """
-    from .dispatch import run_all
-    from .planning import plan
-
     _require_psf(settings)
     progress = sys.stderr.isatty() if progress is None else progress
     tasks = plan(data, output, suffix, report, settings, overwrite, progress)
@@ -123,11 +128,6 @@ Examples:
 @_json_option
 def inspect(data: str, as_json: bool, **settings: Any) -> None:
     """Say what would be assumed about DATA, without solving."""
-    from ..api import inspect as assess
-    from ..io.results import to_json
-    from .inputs import command_notes
-    from .job import load_job
-
     _require_psf(settings)
     job = load_job(data, settings)
     found = assess(job.data.values, job.psf, **job.keywords)
@@ -166,8 +166,6 @@ def psf(
 
     KIND is whatever --psf takes, and may be given that way too.
     """
-    from .psf_command import make_psf
-
     if words and settings["psf"] is None:
         settings["psf"], words = words[0], words[1:]
     _require_psf(settings)
@@ -195,6 +193,4 @@ def _require_psf(settings: dict[str, Any]) -> None:
 @_json_option
 def demo(output: Path | None, overwrite: bool, as_json: bool) -> None:
     """Simulate a scene, restore it, and draw the result."""
-    from .demo import run_demo
-
     run_demo(output, overwrite, as_json)

@@ -14,6 +14,7 @@ from typing import Any
 
 import click
 from threadpoolctl import threadpool_limits
+lazy from tqdm import tqdm  # slow to load
 
 from .._extras import require
 from ..io.results import to_json
@@ -45,8 +46,6 @@ def run_all(tasks: list[Task], scheduler: str | None, as_json: bool) -> int:
 
 def _counted(items: Iterator[Any], total: int) -> Iterator[Any]:
     """The items, under a progress bar that steps aside while each is told of."""
-    from tqdm import tqdm  # slow to load
-
     with tqdm(total=total, unit=" files", leave=False) as bar:
         for item in items:
             bar.clear()
@@ -55,9 +54,7 @@ def _counted(items: Iterator[Any], total: int) -> Iterator[Any]:
             bar.refresh()
 
 
-def _outcomes(
-    tasks: list[Task], scheduler: str | None
-) -> Generator[tuple[Task, Outcome], None, None]:
+def _outcomes(tasks: list[Task], scheduler: str | None) -> Generator[tuple[Task, Outcome]]:
     """In the order in which they end. A store is run from here, as Dask spreads its tiles."""
     waiting = []
     for task in tasks:

@@ -16,6 +16,7 @@ from .inputs import split_part
 from .noise import noise_law, with_errors
 from .options import NOISE_OPTIONS, PRIORS, flag
 from .psf_argument import psf_argument
+lazy from ..io.positions import read_positions  # the reader of text is slow to load
 
 #: Options that are keywords of `deconvolve` as they stand.
 _KEYWORDS = (
@@ -94,8 +95,6 @@ def load_job(spec: str, settings: dict[str, Any]) -> Job:
     if settings["no_sources"]:
         keywords["sources"] = False
     elif settings["sources"] is not None:
-        from ..io.positions import read_positions  # the reader of text is slow to load
-
         keywords["sources"] = read_positions(Path(settings["sources"]), data, axes)
     regions = settings.get("regions")
     if regions is not None:

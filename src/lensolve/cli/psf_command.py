@@ -23,13 +23,12 @@ from .job import Job, load_job
 from .planning import check_inputs_are_spared
 from .psf_argument import is_file, psf_argument
 from .reports import PICTURES, check_not_data, save_figure
+lazy from ..plots import psf_page
 
 
 def make_psf(
     data: str | None, output: Path, settings: dict[str, Any], overwrite: bool, as_json: bool
 ) -> None:
-    from ..plots import psf_page
-
     is_picture = output.suffix.lower() in PICTURES
     files = [output] if is_picture else [output, beside(output, ".report", ".png")]
     writer = None if is_picture else output_format(output)

@@ -5,6 +5,8 @@ from typing import Any
 
 from ..io.dataset import Dataset, Restoration
 from ..io.staging import staged
+lazy from ..io.picture import title_of
+lazy from ..plots import report
 
 PICTURES = (".png", ".pdf", ".svg")
 _SIGNATURE = {"Title": "lensolve report"}
@@ -19,8 +21,6 @@ def check_not_data(path: Path, option: str = "--report") -> None:
     """In ``--report *.png`` the shell makes the first input the name of the report."""
     if not (path.is_file() and path.suffix.lower() == ".png"):
         return
-    from ..io.picture import title_of
-
     if title_of(path) != _SIGNATURE["Title"]:
         advice = "if it is an input, put --report after the inputs, and otherwise "
         raise FileExistsError(
@@ -32,8 +32,6 @@ def check_not_data(path: Path, option: str = "--report") -> None:
 def save_report(
     result: Restoration, path: Path, source: Dataset | None, overwrite: bool, with_std: bool = True
 ) -> None:
-    from ..plots import report
-
     with staged([path], overwrite) as scratch:
         save_figure(report(result, source, with_std), scratch / path.name)
 

@@ -14,6 +14,8 @@ from .job import Job, load_job
 from .messages import REFUSALS
 from .reports import save_report
 from .task import Outcome, Task, status_of
+lazy from ..batches.memory import check_room  # loads SciPy, as the solve will
+lazy from ..posterior.summary import summarise
 
 #: Beside the error map: the data, the estimate, its extended light, the fit and the residuals.
 _ARRAYS_HELD = 5
@@ -41,8 +43,6 @@ def refused(task: Task, error: Exception) -> Outcome:
 
 def _check_output(task: Task, job: Job) -> None:
     """Refuse, before a store is read or anything solved, a result that could not be written."""
-    from ..batches.memory import check_room  # loads SciPy, as the solve will
-
     check_layout(task.output, with_labels(job.data, job.axes))
     if task.goes_by_tiles and task.report:
         raise ValueError("--report needs the whole result in memory; leave it out for Zarr")
@@ -60,8 +60,6 @@ def _check_output(task: Task, job: Job) -> None:
 
 def _save(task: Task, job: Job, result: Any) -> tuple[list[Path], dict[str, Any], str]:
     """Write the result, and return its files, its record and its summary."""
-    from ..posterior.summary import summarise
-
     with_std = task.settings["std"]
     contents = with_std, task.notes | job.notes(), job.regions
     if task.goes_by_tiles:

@@ -57,7 +57,7 @@ class Task:
         """Every file that it may write or remove."""
         return [*output_files(self.output), *filter(None, [self.report])]
 
-    def cleared(self) -> "Task":
+    def cleared(self) -> Task:
         """The same, once no other's file is in its way. Any that appears from now is its own."""
         overwrite = self.overwrite or self._was_cut_short()
         check_writable(self.files(), overwrite)
@@ -88,7 +88,7 @@ class Task:
             record = json.loads(path.read_bytes())
             notes = json.loads(to_json(self.notes))
             return record if all(record[key] == notes[key] for key in notes) else None
-        except (OSError, ValueError, LookupError, TypeError):
+        except OSError, ValueError, LookupError, TypeError:
             return None
 
     def _was_cut_short(self) -> bool:
@@ -99,7 +99,7 @@ class Task:
             return not all(map(Path.exists, self._extras())) and bool(self._own_record(record))
         return any(map(self._own_record, drafts_folder(self.output).glob("*/*.json")))
 
-    def portable(self) -> "Task":
+    def portable(self) -> Task:
         """The same for a process in another working folder."""
         files = {k: _absolute(self.settings[k]) for k in FILE_OPTIONS if self.settings[k]}
         return replace(

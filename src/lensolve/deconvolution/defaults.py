@@ -37,7 +37,7 @@ class Optics:
     lenses: dict[Any, Lens] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, request: Request) -> "Optics":
+    def of(cls, request: Request) -> Optics:
         psf = request.special_psf or prepare_psf(request.psf, request.origin)
         weights = device_of(request.data).xp.asarray(psf.weights)
         shape, boundary = request.frame_shape, request.boundary

@@ -50,7 +50,7 @@ def _busiest_part(data: Array) -> tuple[slice, ...]:
     starts = (data.shape - _OVERVIEW * most).clip(0) // 2
     if (data.shape <= most).all():
         return (slice(None),) * data.ndim
-    middle = data[*map(slice, starts, starts + _OVERVIEW * most)]
+    middle = data[*map(slice, starts, starts + _OVERVIEW * most, strict=False)]
     inner = busiest(np.ma.filled(np.asanyarray(middle).astype(np.float32), np.nan), tuple(most))
     return tuple(
         slice(s + side.start, s + side.stop) for s, side in zip(starts.tolist(), inner, strict=True)

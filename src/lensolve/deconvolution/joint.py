@@ -91,7 +91,7 @@ class JointPlan:
             if ratio < _MATERIAL:
                 self.law = cast(JointLaw, widened(self.law, ratio))
 
-    def solve(self) -> "SolvedViews":
+    def solve(self) -> SolvedViews:
         request = self.request
         options = request.sharpness, request.rtol, request.rng, request.progress
         solved = solve(self.setting, self.asked, request.wanted_prior, *options, self.law).solved

@@ -53,7 +53,7 @@ class Placed:
     make up a datum.
     """
 
-    request: "Request"
+    request: Request
     corner: Array
     step: Shape
     #: Its number among those given, and the samples of that one which it holds.
@@ -65,7 +65,7 @@ class Placed:
         corner = np.floor(self.corner + 0.5).astype(int)
         return Lattice(tuple(corner.tolist()), self.request.frame_shape, self.step)
 
-    def within(self, box: tuple[slice, ...]) -> "Placed | None":
+    def within(self, box: tuple[slice, ...]) -> Placed | None:
         """The data whose cells lie in a box of the scene, on the grid of that box; if any do."""
         corner, shape, step = map(np.array, self.lattice)
         start, stop = np.transpose([(side.start, side.stop) for side in box])
@@ -75,10 +75,13 @@ class Placed:
         )
         if (high <= low).any():
             return None
-        own, first = tuple(map(slice, low.tolist(), high.tolist())), [s.start for s in self.window]
+        own, first = (
+            tuple(map(slice, low.tolist(), high.tolist(), strict=False)),
+            [s.start for s in self.window],
+        )
         request = self.request.cut(lambda array: array[own]).moved(-low)
-        window = tuple(map(slice, (low + first).tolist(), (high + first).tolist()))
+        window = tuple(map(slice, (low + first).tolist(), (high + first).tolist(), strict=False))
         return Placed(request, self.corner + low * step - start, self.step, self.number, window)
 
-    def with_request(self, request: "Request") -> "Placed":
+    def with_request(self, request: Request) -> Placed:
         return replace(self, request=request)

@@ -29,7 +29,7 @@ class Picture(NamedTuple):
     psf: Array
 
     @classmethod
-    def of(cls, request: Request) -> "Picture":
+    def of(cls, request: Request) -> Picture:
         optics = Optics.of(request)
         setting, law = sound_setting(request, optics)
         known = setting.data.measured & (setting.exposure > 0)
@@ -56,7 +56,10 @@ def registered(
         shift = _whole_shift(*matched, first.known, other.known)
     whole = np.rint(shift).astype(int)
     low, high = whole.clip(0), np.minimum(whole + other.values.shape, first.values.shape)
-    boxes = tuple(map(slice, low, high)), tuple(map(slice, low - whole, high - whole))
+    boxes = (
+        tuple(map(slice, low, high, strict=False)),
+        tuple(map(slice, low - whole, high - whole, strict=False)),
+    )
     part = busiest(matched[0][boxes[0]], (_LARGEST[smoothing.ndim],) * smoothing.ndim)
     pictures = [
         Picture(one.values[box][part], one.known[box][part], kernel)

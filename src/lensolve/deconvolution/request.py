@@ -71,7 +71,7 @@ class Request:
         if self.noise_origin:
             object.__setattr__(self, "chosen", {"noise": self.noise_origin} | self.chosen)
 
-    def checked(self) -> "Request":
+    def checked(self) -> Request:
         """With sorted axes, and every array on all the data's axes. No lazy sample is read.
 
         The PSF and the other small arguments are copied; `snapshot` copies the rest.
@@ -109,11 +109,11 @@ class Request:
             request = replace(request, mask=joined(request.mask, flags))
         return request._with_usable_maps()
 
-    def snapshot(self) -> "Request":
+    def snapshot(self) -> Request:
         """With its own copy of the data and the maps, for a result that reads them later."""
         return self.cut(lambda array: array if is_lazy(array) else _compact_copy(array))
 
-    def moved(self, offset: Array) -> "Request":
+    def moved(self, offset: Array) -> Request:
         """For frames whose indices are greater by `offset`, as a varying PSF needs to know."""
         if self.special_psf is None:
             return self
@@ -182,7 +182,7 @@ class Request:
             values |= {f"noise.{name}": value for name, value in self.noise.maps().items()}
         return {name: value for name, value in values.items() if np.ndim(value)}
 
-    def with_arrays(self, arrays: dict[str, Array], **changes: Any) -> "Request":
+    def with_arrays(self, arrays: dict[str, Array], **changes: Any) -> Request:
         """The same with these in place of its `arrays`, and with other fields changed."""
         maps = {k.removeprefix("noise."): v for k, v in arrays.items() if k.startswith("noise.")}
         own = {name: value for name, value in arrays.items() if "." not in name}
@@ -194,7 +194,7 @@ class Request:
         except DataError as error:
             raise DataError(f"counting within one tile, {error}") from None
 
-    def cut(self, select: Callable[[Array], Array], **changes: Any) -> "Request":
+    def cut(self, select: Callable[[Array], Array], **changes: Any) -> Request:
         """The same for the samples that `select` takes from an array of the data's shape."""
         return self.with_arrays({k: select(v) for k, v in self.arrays().items()}, **changes)
 
@@ -207,7 +207,7 @@ class Request:
             parts["psf"] = self.psf
         return {name: part[index] for name, part in parts.items()}
 
-    def _with_usable_maps(self) -> "Request":
+    def _with_usable_maps(self) -> Request:
         """With the noise's maps checked where the data count, and made harmless elsewhere."""
         laws = np.array(self.noise, object)
         if not isinstance(self.data, np.ndarray) or not any(
@@ -330,7 +330,7 @@ def _as_dask(array: Any) -> Any:
 def _checked_axes(axes: Any, shape: Shape) -> tuple[int, ...]:
     try:
         found = normalize_axis_tuple(axes, len(shape))
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         found = ()
     if not 1 <= len(found) <= 3:
         raise ValueError(

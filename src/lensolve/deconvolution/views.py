@@ -58,7 +58,10 @@ def _overlay(
     ])  # fmt: skip
     ends = starts + [one.request.frame_shape for one in placed]
     grids = _convolution(request, abs(kernels).max(axis=0), tuple(ends.max(axis=0).tolist()))
-    boxes = [tuple(map(slice, *pair)) for pair in zip(starts.tolist(), ends.tolist(), strict=True)]
+    boxes = [
+        tuple(map(slice, *pair, strict=False))
+        for pair in zip(starts.tolist(), ends.tolist(), strict=True)
+    ]
     return Overlay(
         _blur(grids, kernels, field), boxes, blend, first + step * least + (step - 1) / 2
     )

@@ -91,26 +91,26 @@ class Dataset:
     weights: tuple[str, Array] | None = None
 
     @classmethod
-    def plain(cls, values: Array, labels: str = "", **facts: Any) -> "Dataset":
+    def plain(cls, values: Array, labels: str = "", **facts: Any) -> Dataset:
         """An array of whose axes nothing is known, save perhaps their labels."""
         return cls(values, tuple(map(Axis, labels or UNKNOWN * values.ndim)), **facts)
 
-    def with_channels(self, channels: Sequence[Channel]) -> "Dataset":
+    def with_channels(self, channels: Sequence[Channel]) -> Dataset:
         """The same with these channels, if they say something and its axes agree with them."""
         sizes = [n for n, label in zip(self.values.shape, self.labels, strict=True) if label == "C"]
         fit = (sizes or [1]) == [len(channels)] and set(channels) != {Channel()}
         return replace(self, channels=tuple(channels)) if fit else self
 
-    def without(self, bad: Array) -> "Dataset":
+    def without(self, bad: Array) -> Dataset:
         """The same with these samples in its `mask` too."""
         mask = bad if self.mask is None else self.mask | bad
         return replace(self, mask=mask if mask.any() else None)
 
-    def with_plane(self, name: str, meaning: str, bad: Array) -> "Dataset":
+    def with_plane(self, name: str, meaning: str, bad: Array) -> Dataset:
         """The same with one more of `planes`, and with the samples that it shows to be `bad`."""
         return replace(self.without(bad), planes=self.planes | {name: meaning})
 
-    def with_errors(self, name: str, meaning: str, sigma: Array) -> "Dataset":
+    def with_errors(self, name: str, meaning: str, sigma: Array) -> Dataset:
         """The same for a plane of errors, whose deviations are NaN where a sample is missing."""
         missing = np.isnan(sigma)
         meaning += f" ({missing.sum()} missing)" if missing.any() else ""

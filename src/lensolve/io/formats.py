@@ -107,7 +107,7 @@ def read(path: str | PathLike[str], part: str | int | None = None) -> Dataset:
     module = _module(path)
     try:
         dataset = module.read(path, None if part is None else str(part))
-    except (ImportError, MemoryError, PermissionError):
+    except ImportError, MemoryError, PermissionError:
         raise
     except ValueError as error:
         raise ValueError(f"{path}: {error}") from error

@@ -9,6 +9,7 @@ from numpy.lib.recfunctions import unstructured_to_structured
 from .._typing import Array
 from .columns import Column, read_columns
 from .dataset import UNKNOWN, Dataset, Restoration
+lazy from .fits.world import world_coordinates  # Astropy is an extra
 
 #: Stands where a heading has its unit.
 INDEX = "0-based index"
@@ -85,8 +86,6 @@ def _world(
 ) -> Iterator[tuple[str, str, Array, Array]]:
     """The name, unit, values and errors of each coordinate that the file gives."""
     if layout.header is not None:
-        from .fits.world import world_coordinates  # Astropy is an extra
-
         yield from world_coordinates(layout, axis_names(layout), places, errors)
         return
     for axis, name, place, std in zip(layout.axes, axis_names(layout), places, errors, strict=True):

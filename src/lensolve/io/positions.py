@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import numpy as np
+lazy from scipy.spatial import KDTree  # slow to load
 
 from .._typing import Array
 from .dataset import Dataset, with_labels
@@ -47,8 +48,6 @@ def _from_table(table: Table, names: list[str], short: list[str]) -> Array:
         raise ValueError(f"its headings ({', '.join(columns)}) lack {' and '.join(short)}")
     positions = np.column_stack([columns[name] for name in chosen])
     if any(name.startswith("frame") for name in columns) and np.isfinite(positions).all():
-        from scipy.spatial import KDTree  # slow to load
-
         # Positions hold for every frame, so a source that several frames list is taken once.
         repeats = KDTree(positions).query_pairs(1.0, output_type="ndarray")[:, 1]
         return np.delete(positions, repeats, axis=0)

@@ -52,7 +52,7 @@ def _suffix_served(record: Path) -> str | None:
     """Of the result that a record belongs to; empty if it does not say, None if it is no record."""
     try:
         return json.loads(record.read_bytes())["stored"].get("suffix", "")
-    except (OSError, ValueError, LookupError, TypeError, AttributeError):
+    except OSError, ValueError, LookupError, TypeError, AttributeError:
         return None
 
 

@@ -42,7 +42,7 @@ class Lens:
         )
 
     @staticmethod
-    def of(operator: Operator) -> "Lens":
+    def of(operator: Operator) -> Lens:
         return JointLens(operator) if isinstance(operator, Views) else Lens(operator)
 
     @property

@@ -101,7 +101,7 @@ class Setting:
         parts = likelihood, forward, (low, high), lens, self._measured, start
         return Model(*parts, self.tick, catalogue, self._psf_error)
 
-    def noting(self, noise: NoiseLaw | None, prior: Prior | None) -> "Setting":
+    def noting(self, noise: NoiseLaw | None, prior: Prior | None) -> Setting:
         """The same, with a note of what the user left open."""
         fitted = "estimated from the data"
         chosen = {

@@ -45,7 +45,7 @@ class JointLaw(NoiseLaw):
     def joined(self, parts: list[Array]) -> Array:
         return joined(parts, self.shapes)
 
-    def lowered(self) -> tuple["JointLaw", Array]:
+    def lowered(self) -> tuple[JointLaw, Array]:
         """As `QuasiPoisson.lowered`, for the laws of that kind."""
         pairs = [
             law.lowered() if isinstance(law, QuasiPoisson) else (law, 0.0) for law in self.laws

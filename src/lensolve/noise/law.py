@@ -53,7 +53,7 @@ class NoiseLaw(ABC):
         return getattr(self, "covariance", None) is not None
 
     @property
-    def members(self) -> tuple["NoiseLaw", ...]:
+    def members(self) -> tuple[NoiseLaw, ...]:
         """That of each observation."""
         return (self,)
 

@@ -22,7 +22,7 @@ class KernelForm(NamedTuple):
     scale: Array
     variance: Array = 1.0
 
-    def cast(self, shape: Shape, dtype: Any) -> "KernelForm":
+    def cast(self, shape: Shape, dtype: Any) -> KernelForm:
         """The same, as contiguous arrays on the data's device."""
         xp = device_of(self.data).xp
 
@@ -48,7 +48,7 @@ class Likelihood:
 
     def __init__(
         self,
-        law: "NoiseLaw",
+        law: NoiseLaw,
         data: Array,
         valid: Array | None,
         saturation: Array | None,
@@ -218,7 +218,7 @@ class Likelihood:
         return self.device.xp.asarray(residuals / deviation, self.dtype)
 
     @cached_property
-    def _measured_law(self) -> "NoiseLaw":
+    def _measured_law(self) -> NoiseLaw:
         return self.law.at(self._measured)
 
     @cached_property

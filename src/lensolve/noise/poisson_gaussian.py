@@ -120,7 +120,7 @@ class QuasiPoisson(PoissonGaussian):
     def kernel_form(self, data: Array, unit: float) -> KernelForm:
         return super().kernel_form(data, unit)._replace(law="shifted_poisson")
 
-    def lowered(self) -> tuple["QuasiPoisson", Array]:
+    def lowered(self) -> tuple[QuasiPoisson, Array]:
         """The same law for a mean that is raised by a pedestal, and that pedestal.
 
         Half of the read noise then counts as light, so the true mean may go somewhat negative.

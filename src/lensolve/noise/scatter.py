@@ -82,7 +82,7 @@ class Scatter:
     def darkest(self) -> float:
         return float(np.quantile(self.level, 0.01))
 
-    def cleaned(self, structure: Array) -> "Scatter":
+    def cleaned(self, structure: Array) -> Scatter:
         """Without outliers, and without the power that grows with each group's `structure`.
 
         That is its power in patterns that hold signal, as well as the same noise.

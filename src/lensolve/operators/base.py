@@ -85,7 +85,7 @@ class Operator(LinearOperator):
     def _backward(self, y: Array, out: Array) -> None:
         raise NotImplementedError
 
-    def _cast(self, dtype: np.dtype) -> "Operator":
+    def _cast(self, dtype: np.dtype) -> Operator:
         raise NotImplementedError
 
     def _output(self, x: Array, shape: Shape, out: Array | None, out_shape: Shape) -> Array:
@@ -147,7 +147,7 @@ class Operator(LinearOperator):
     def __rmul__(self, x: Any) -> Any:
         return Scaled(self, float(x)) if isinstance(x, Real) else super().__rmul__(x)
 
-    def _adjoint(self) -> "Operator":
+    def _adjoint(self) -> Operator:
         return Adjoint(self)
 
     _transpose = _adjoint

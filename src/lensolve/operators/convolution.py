@@ -69,17 +69,17 @@ class Convolution(Operator):
             kernel, centre = trimmed(self.weights, self.origin)
             margins = _checked_margins(margin, kernel.shape)
             domain, starts = zip(
-                *map(_open_axis, shape, kernel.shape, centre, margins), strict=True
+                *map(_open_axis, shape, kernel.shape, centre, margins, strict=False), strict=True
             )
         self.frame = tuple(slice(s, s + n) for s, n in zip(starts, shape, strict=True))
         super().__init__(domain, shape, self.weights.dtype, device)
         self._plan()
 
     @property
-    def convolution(self) -> "Convolution":
+    def convolution(self) -> Convolution:
         return self
 
-    def with_weights(self, weights: Array, origin: Shape | None = None) -> "Convolution":
+    def with_weights(self, weights: Array, origin: Shape | None = None) -> Convolution:
         """Another kernel between the same grids. Its `origin` is by default that of this one."""
         other = copy.copy(self)
         other.weights = _checked_weights(self.device.xp.asarray(weights), self.range_shape)
@@ -137,7 +137,7 @@ class Convolution(Operator):
         """How far a sample spreads, backward and forward, along each axis."""
         return [(c, k - 1 - c) for c, k in zip(self._centre, self._kernel.shape, strict=True)]
 
-    def on_torus(self, shape: Shape, dtype: Any) -> "Convolution":
+    def on_torus(self, shape: Shape, dtype: Any) -> Convolution:
         """The same blur, periodic on another grid."""
         kernel = self._kernel.astype(dtype)
         return Convolution(kernel, shape, "periodic", self._centre, self.workers)

@@ -64,7 +64,7 @@ class Interpolation:
             table[*(inverse for _, inverse in used)] = column.data
             yield table, [h[:, n].toarray() for h, (n, _) in zip(hats, used, strict=True)]
 
-    def moved(self, scale: Any, offset: Any) -> "Interpolation":
+    def moved(self, scale: Any, offset: Any) -> Interpolation:
         """The same in coordinates that are ``scale * these + offset``."""
         other, ones = copy.copy(self), np.ones(len(self.nodes))
         other.positions = self.positions * scale + offset

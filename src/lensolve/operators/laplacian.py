@@ -41,7 +41,7 @@ class Laplacian(Operator):
         """How far a sample spreads, backward and forward, along each axis."""
         return [(1, 1)] * len(self.domain_shape)
 
-    def on_torus(self, shape: Shape, dtype: Any) -> "Laplacian":
+    def on_torus(self, shape: Shape, dtype: Any) -> Laplacian:
         """The same stencil, periodic on another grid."""
         return Laplacian(shape, "periodic", dtype, self._workers)
 

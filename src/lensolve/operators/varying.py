@@ -67,7 +67,7 @@ class VaryingConvolution(Operator):
     @classmethod
     def between(
         cls, grids: Convolution, weights: Array, interpolation: Interpolation, origin: Shape
-    ) -> "VaryingConvolution":
+    ) -> VaryingConvolution:
         """One with the same domain, frame and boundary as a convolution."""
         self = cls.__new__(cls)
         self._set_up(grids, weights, interpolation, origin)
@@ -140,7 +140,7 @@ class VaryingConvolution(Operator):
         return [np.arange(n) - s.start for n, s in zip(self.domain_shape, self.frame, strict=True)]
 
     @cached_property
-    def _path(self) -> "_Patches | _Spectra | _Sparse":
+    def _path(self) -> _Patches | _Spectra | _Sparse:
         if len(self.frame) == 1 and len(self.weights) > _FEW:
             return _Sparse(self.tosparse())
         paths: list[_Patches | _Spectra] = [_Patches(self)]
@@ -184,7 +184,9 @@ class _Patches:
                     sizes = (tuple(v.tolist()) for v in (last - first, high - low, low - first))
                     _, path = chosen_path(kernel, Geometry(*sizes, "zero"), self.device)
                     shares = _shares(table, factors, box, operator.dtype)
-                    self._patches.append((box, shares, path, tuple(map(slice, low, high))))
+                    self._patches.append(
+                        (box, shares, path, tuple(map(slice, low, high, strict=False)))
+                    )
                     self.cost += path.cost + 2 * PASS_COST * prod(last - first)
 
     def forward(self, x: Array, out: Array) -> None:

@@ -38,7 +38,7 @@ class Identity(Operator):
         """How far a sample spreads along each axis: nowhere."""
         return [(0, 0)] * len(self.domain_shape)
 
-    def on_torus(self, shape: Shape, dtype: Any) -> "Identity":
+    def on_torus(self, shape: Shape, dtype: Any) -> Identity:
         """The identity on another grid."""
         return Identity(shape, dtype)
 

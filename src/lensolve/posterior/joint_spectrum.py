@@ -37,7 +37,9 @@ class SharedPart:
                 low, high = start, stop
                 self.numbers.append(number)
         firsts = low - places[self.numbers, :, 0]
-        self.boxes = [tuple(map(slice, first, first + high - low)) for first in firsts]
+        self.boxes = [
+            tuple(map(slice, first, first + high - low, strict=False)) for first in firsts
+        ]
         starts = firsts * self.step + [views.lattices[number].corner for number in self.numbers]
         self._starts = starts - starts[0]
 

@@ -47,6 +47,8 @@ def find_mode(iterate: Iterate, penalty: Penalty, rtol: float) -> bool:
     stop = Stop(rtol, 200 * rtol**2 * model.likelihood.valid.size, limit, model.frame)
     if not factorable:
         came_near = _split_roughly(iterate, penalty, rtol)
+        if iterate.x.ndim == 3:  # descent underrates what is left in the slow modes of a stack
+            stop = replace(stop, rtol=rtol / 2)
         return iterate.descend(penalty, stop) and came_near
     brief = replace(stop, max_iterations=_PATIENCE)
     if model.lens and iterate.descend(penalty, brief):

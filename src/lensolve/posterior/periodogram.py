@@ -66,11 +66,16 @@ def typical_parts(patches: list[Array], core: Array) -> list[tuple[int, tuple[sl
         return []
     corners = list(product(*(np.linspace(0, n - n // 2, 5).astype(int) for n in shape)))
     kept = [
-        (number, tuple(map(slice, corner, corner + shape // 2)))
+        (number, tuple(map(slice, corner, corner + shape // 2, strict=False)))
         for number, marks in enumerate(outstanding)
         for corner in np.array(corners)
         if not marks[
-            *map(slice, (corner // block - 2).clip(0), (corner + shape // 2) // block + 2)
+            *map(
+                slice,
+                (corner // block - 2).clip(0),
+                (corner + shape // 2) // block + 2,
+                strict=False,
+            )
         ].any()
     ]
     enough = 4 * len(kept) >= len(patches) * len(corners)

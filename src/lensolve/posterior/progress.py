@@ -5,6 +5,8 @@ from contextlib import contextmanager
 from math import hypot
 from typing import NamedTuple
 
+lazy from tqdm import tqdm
+
 _BAR = "{desc}: {percentage:3.0f}%|{bar}| {elapsed} so far, about {remaining} left"
 
 
@@ -42,8 +44,6 @@ def progress_bar(shown: bool) -> Iterator[Progress]:
     if not shown:
         yield Progress(lambda _: None)
         return
-    from tqdm import tqdm
-
     # The slack keeps the sum of the shares from passing the total by rounding.
     options = {"total": 1.001, "miniters": 0, "smoothing": 0, "leave": False, "delay": 0.5}
     with tqdm(desc="Solving", bar_format=_BAR, **options) as bar:

@@ -4,10 +4,11 @@ from collections.abc import Mapping
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
+lazy from matplotlib.figure import Figure
 
 from .._arrays import Floats, Seed
 from ..noise import NoiseLaw
@@ -19,9 +20,7 @@ from .posterior import Posterior
 from .solved import STATUSES, Solved, renumbered
 from .solved_frame import SolvedFrame
 from .summary import summarise
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
+lazy from ..plots import report  # Matplotlib is slow to load
 
 
 class Sum(NamedTuple):
@@ -270,10 +269,8 @@ class Result:
         """What was assumed, and how well it fits."""
         return summarise(self.record())
 
-    def plot(self) -> "Figure":
+    def plot(self) -> Figure:
         """One page: data, estimate, sources, errors and residuals. If lazy, of the first tile."""
-        from ..plots import report  # Matplotlib is slow to load
-
         shown = self.solved.preview()
         return report(self if shown is self.solved else Result(shown))
 

@@ -26,7 +26,7 @@ class Outcomes:
             np.full(shape, values.get(name), object) for name in ("noise", "prior", "error")
         )
 
-    def merge(self, where: Any, other: "Outcomes") -> None:
+    def merge(self, where: Any, other: Outcomes) -> None:
         """Add those of a part. A frame in tiles gets the worst status among them."""
         self.codes[where] = np.maximum(self.codes[where], other.codes)
         self.iterations[where] = np.maximum(self.iterations[where], other.iterations)
@@ -98,7 +98,7 @@ class Solved(ABC):
     def release(self) -> None:  # noqa: B027
         """Free the workspace and the cached arrays, which can be rebuilt without a solve."""
 
-    def preview(self) -> "Solved":
+    def preview(self) -> Solved:
         """What a plot shows."""
         return self
 

@@ -27,7 +27,7 @@ class Calibration(Protocol):
         if the forward map has no transfer function.
         """
 
-    def by_evidence(self, prior: "Prior", free_scale: bool, near: bool) -> "Prior":
+    def by_evidence(self, prior: Prior, free_scale: bool, near: bool) -> Prior:
         """Maximise the evidence over the noise's unknowns, and the scale if that is free.
 
         If the `prior` is `near` the answer already, this is done only where it is cheap.
@@ -80,17 +80,17 @@ class Scene(Protocol):
     x: Array
 
     @property
-    def grid(self) -> "Grid": ...
+    def grid(self) -> Grid: ...
     @property
     def data(self) -> Curvature: ...
 
-    def improve(self, penalty: "Penalty", least_gain: float, steps: int) -> None:
+    def improve(self, penalty: Penalty, least_gain: float, steps: int) -> None:
         """Step toward the mode, until a step gains less than `least_gain` for each datum."""
 
     def relevel(self, level: int) -> None:
         """Move its smooth part, on that level of the pyramid, to where the data would have it."""
 
-    def determined(self, penalty: "Penalty") -> float:
+    def determined(self, penalty: Penalty) -> float:
         """How many combinations of the unknowns the data determine."""
 
     def flux_term(self, level: int, resolved: float, noise: float) -> FluxTerm: ...

@@ -91,14 +91,14 @@ class Penalty(ABC):
         """The value at `x`. Its gradient is added to `gradient`."""
 
     @abstractmethod
-    def gaussian(self, x: Array) -> "Quadratic":
+    def gaussian(self, x: Array) -> Quadratic:
         """A Gaussian that stands in for the prior, over the posterior's spread round `x`."""
 
-    def for_errors(self, x: Array, data: Curvature) -> tuple["Quadratic", "LevelError | None"]:
+    def for_errors(self, x: Array, data: Curvature) -> tuple[Quadratic, LevelError | None]:
         """The Gaussian for error bars, and any error that its curvature takes as known."""
         return self.gaussian(x), None
 
-    def on(self, grid: Grid) -> "Penalty | None":
+    def on(self, grid: Grid) -> Penalty | None:
         """The same in another precision, if it holds more than its prior could give again."""
         return None
 
@@ -156,7 +156,7 @@ class Quadratic(Penalty):
             return probed(self.perturbation, pyramid)
         return Symbol(self.weight, pyramid.averages(self.spectrum(self.grid.shape)), self.spectrum)
 
-    def gaussian(self, x: Array) -> "Quadratic":
+    def gaussian(self, x: Array) -> Quadratic:
         return self
 
     def log_ratio(self, x: Array) -> float:

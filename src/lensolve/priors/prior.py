@@ -48,7 +48,7 @@ class Prior(ABC):
     def penalty(self, grid: Grid) -> Penalty:
         """The prior on a grid, for a solver."""
 
-    def estimated(self, data: Calibration) -> "Prior":
+    def estimated(self, data: Calibration) -> Prior:
         """The prior with its unknown parameters filled in."""
         if self.scale is not None:
             return data.by_evidence(self, free_scale=False, near=True)

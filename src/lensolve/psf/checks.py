@@ -26,7 +26,7 @@ class Field(NamedTuple):
 
     kernels: Array
     interpolation: Interpolation
-    members: tuple["PreparedPsf", ...]
+    members: tuple[PreparedPsf, ...]
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,12 +60,12 @@ class PreparedPsf:
     #: If it was oversampled, its own samples and the place of its origin among them.
     fine: tuple[Array, Array] | None = None
     #: How it changes over the frame, if it does. All else is then of its mean.
-    field: "Field | None" = None
+    field: Field | None = None
 
     @classmethod
     def estimated(
-        cls, psf: Array, errors: list[Array], how: dict[str, Any], start: "PreparedPsf | None"
-    ) -> "PreparedPsf":
+        cls, psf: Array, errors: list[Array], how: dict[str, Any], start: PreparedPsf | None
+    ) -> PreparedPsf:
         """From a centred estimate, and the PSF as given if that was refined."""
         centre, still = np.array(psf.shape) // 2, (0.0,) * psf.ndim
         start = start or cls(
@@ -93,7 +93,7 @@ class PreparedPsf:
             return self.weights
         return max(self.field.kernels, key=lambda kernel: np.sum(kernel**2))
 
-    def moved(self, offset: Array) -> "PreparedPsf":
+    def moved(self, offset: Array) -> PreparedPsf:
         """For a frame whose indices are greater by `offset`."""
         if self.field is None:
             return self

@@ -21,7 +21,7 @@ class Peak(NamedTuple):
 def split_peak(psf: Array) -> tuple[Peak | None, Array]:
     """The Gaussian that takes most of the PSF's finest detail, if any is needed, and the rest."""
     top = np.array(np.unravel_index(psf.argmax(), psf.shape))
-    near = np.pad(psf, _REACH)[tuple(map(slice, top, top + 2 * _REACH + 1))]
+    near = np.pad(psf, _REACH)[tuple(map(slice, top, top + 2 * _REACH + 1, strict=False))]
     lines = np.array(
         [np.moveaxis(near, a, -1)[(_REACH,) * (psf.ndim - 1)] for a in range(psf.ndim)]
     )

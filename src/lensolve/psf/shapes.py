@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Callable, Sequence, Sized
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from scipy.special import j1
@@ -10,10 +10,10 @@ from scipy.special import j1
 from .._typing import Array, Shape
 from .unknown import Family
 
-Width: TypeAlias = float | Sequence[float | None] | None
+type Width = float | Sequence[float | None] | None
 #: An array, or a `Family` if a parameter is None.
-Psf: TypeAlias = Any
-Size: TypeAlias = int | Sequence[int] | None
+type Psf = Any
+type Size = int | Sequence[int] | None
 
 _FIRST_DARK_RING = 3.8317059702075125  # the first zero of J1
 _MOST_SAMPLES = 2**28

@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from math import inf
-from typing import TypeAlias
 
 import numpy as np
 from scipy.linalg import eigvalsh_tridiagonal
@@ -11,7 +10,7 @@ from scipy.linalg import eigvalsh_tridiagonal
 from .._typing import Array
 
 #: ``f(x, out)`` returns a matrix times x. It may fill and return `out`, and must not change x.
-Product: TypeAlias = Callable[[Array, Array], Array]
+type Product = Callable[[Array, Array], Array]
 
 
 class ConvergenceWarning(RuntimeWarning):

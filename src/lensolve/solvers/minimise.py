@@ -133,7 +133,7 @@ class _Search:
         pairs, shares = list(self.pairs), [0.0] * len(self.pairs)
         for k, pair in reversed(list(enumerate(pairs))):
             own, *later = pair.overlaps
-            shares[k] = (pair.slope - sum(map(mul, later, shares[k + 1 :]))) / own
+            shares[k] = (pair.slope - sum(map(mul, later, shares[k + 1 :], strict=False))) / own
         changes = [pair.change for pair in pairs]
         terms = [(-1.0, self.gradient), *zip(shares, changes, strict=True)]
         self.device.combine(terms, self.free, work)

@@ -225,7 +225,7 @@ def _factor(system: Stacked) -> Product | None:
         return None
     try:
         factor = BandedCholesky([(system.A, 1), (system.R, system.delta**2)])
-    except (np.linalg.LinAlgError, ValueError):  # singular, or not finite: iterating will tell
+    except np.linalg.LinAlgError, ValueError:  # singular, or not finite: iterating will tell
         return None
     return lambda r, out: factor.solve(r.ravel()).reshape(r.shape)
 

@@ -80,7 +80,7 @@ class Calibration:
         return gain > _CHANGED
 
     @cached_property
-    def _family(self) -> "_Family":
+    def _family(self) -> _Family:
         return _Family(self.given)
 
     def _step(
@@ -183,7 +183,7 @@ class _Stars:
         origin, taps = np.array(response.origin), response.psf.shape
         before, after = np.minimum(origin, window), np.minimum(taps - origin - 1, window)
         kernels = np.vstack([psf, terms]).reshape(-1, *taps)
-        kernels = kernels[:, *map(slice, origin - before, origin + after + 1)]
+        kernels = kernels[:, *map(slice, origin - before, origin + after + 1, strict=False)]
         torus = [scipy.fft.next_fast_len(n, True) for n in window + before + after + 12]
         spectra = scipy.fft.rfftn(kernels.astype(np.float32), torus, range(1, ndim + 1))
         self.field = response.confusion(tuple(window.tolist()))
@@ -206,8 +206,13 @@ class _Stars:
             waves = scipy.fft.rfftn(grids, axes=range(1, ndim + 1))
             products = np.concatenate([waves[1:] * spectra[0], waves[0] * spectra[1:]])
             columns = scipy.fft.irfftn(products, torus, range(1, ndim + 1))
-            start, box = before + after + 6, tuple(map(slice, corner, corner + window))
-            columns = columns[:, *map(slice, start, start + window)].reshape(len(columns), -1)
+            start, box = (
+                before + after + 6,
+                tuple(map(slice, corner, corner + window, strict=False)),
+            )
+            columns = columns[:, *map(slice, start, start + window, strict=False)].reshape(
+                len(columns), -1
+            )
             root = weights[box].ravel().astype(float) ** 0.5
             columns = np.vstack([self.field.modes, columns, residual[box].ravel()]) * root
             grams.append(columns @ columns.T)

@@ -64,7 +64,7 @@ class Catalogue:
         """Whether some point is further from the PSF's shape than is allowed for."""
         return self.notes["psf_error"] >= LARGEST_ERROR
 
-    def under(self, psf_errors: tuple[Array, ...]) -> "Catalogue":
+    def under(self, psf_errors: tuple[Array, ...]) -> Catalogue:
         """The same, with the error that these centred changes of the PSF make in every flux."""
         if not psf_errors:
             return self

@@ -41,7 +41,7 @@ class Detector:
         before, after = response.before, response.after
         psf, origin = cropped(response.psf, response.origin, before, after)
         stamp = np.zeros(before + after + 1)
-        stamp[tuple(map(slice, before - origin, before - origin + psf.shape))] = psf
+        stamp[tuple(map(slice, before - origin, before - origin + psf.shape, strict=False))] = psf
         confusion, blur = response.confusion(stamp.shape), response.given
         origin = tuple(before.tolist())
         plain, *sharp = (confusion.matched_filter(stamp, k).astype(blur.dtype) for k in _FILTERS)

@@ -46,14 +46,14 @@ class PointLight:
         self._is_box = all(np.all((k == 0) | (k > 0.99 * k.max())) for k in kernels)
 
     @classmethod
-    def of(cls, blur: Blur, core: Array) -> "PointLight":
+    def of(cls, blur: Blur, core: Array) -> PointLight:
         kernels = blur.device.to_host(blur.weights).astype(float)
         light = cls(blur, kernels.reshape(-1, *kernels.shape[-len(core) :]), blur.origin, core)
         if not light._peaks and blur.boundary != "zero":
             light._blur = blur
         return light
 
-    def changed(self, old: tuple[Array, Shape], new: tuple[Array, Shape]) -> "PointLight":
+    def changed(self, old: tuple[Array, Shape], new: tuple[Array, Shape]) -> PointLight:
         """The same if the mean PSF changes so. Each is given with its origin."""
         if self._field is None:
             return PointLight(self.like, new[0][None], new[1], self.core)
@@ -158,5 +158,5 @@ class PointLight:
 def cropped(psf: Array, origin: Shape, before: Array, after: Array) -> tuple[Array, Shape]:
     """The part of one or more PSFs within this reach of their origin, and the origin in it."""
     start = np.maximum(origin - before, 0)
-    part = psf[..., *map(slice, start, origin + after + 1)]
+    part = psf[..., *map(slice, start, origin + after + 1, strict=False)]
     return np.ascontiguousarray(part), tuple((origin - start).tolist())

@@ -63,11 +63,13 @@ def psf_errors(
     for k in np.flatnonzero(excess):
         start = np.rint(points[k, POSITION]).astype(int) - response.origin - _RIM
         low, high = start.clip(0, frame), (start + psf.shape).clip(0, frame)
-        seen = tuple(map(slice, low, high))
+        seen = tuple(map(slice, low, high, strict=False))
         widths = (points[k, SIZE] * response.core + 0.5) ** 0.5  # and past any sharp edge
         profile = scipy.ndimage.gaussian_filter(psf, widths, mode="constant")
         envelope = (abs(profile / profile.max()) ** _WINGS * profile.max()) ** 2
-        squares = points[k, FLUX] ** 2 * envelope[*map(slice, low - start, high - start)]
+        squares = (
+            points[k, FLUX] ** 2 * envelope[*map(slice, low - start, high - start, strict=False)]
+        )
         error = (excess[k] / (np.sum(squares * weights[seen]) + 1e-300)) ** 0.5
         errors[k] = min(error, LARGEST_ERROR)
         variances[seen] += errors[k] ** 2 * squares

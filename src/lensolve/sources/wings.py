@@ -55,7 +55,7 @@ class Wings:
         np.add.at(fluxes, tuple(places.clip(0, np.subtract(given.frame, 1)).T), sources[:, FLUX])
         outside = weights.copy()
         for low, high in zip(places - given.before, places + given.after + 1, strict=True):
-            outside[*map(slice, low.clip(0), high.clip(0))] = 0
+            outside[*map(slice, low.clip(0), high.clip(0), strict=False)] = 0
         terms = [
             Convolution(kernel, rest.shape, "zero", origin, given.device.workers).apply(fluxes)
             for kernel in kernels.astype(rest.dtype)

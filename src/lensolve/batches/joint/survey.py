@@ -44,7 +44,7 @@ class Survey:
     estimates: list[tuple[float | None, bool]]
 
     @classmethod
-    def of(cls, arguments: dict[str, Any], oversample: Any) -> "Survey":
+    def of(cls, arguments: dict[str, Any], oversample: Any) -> Survey:
         """`arguments` are the others of `deconvolve`."""
         observations, is_list = _observations(arguments)
         shared = {name: value for name, value in arguments.items() if name not in _OWN}
@@ -84,7 +84,7 @@ class Survey:
         shape[list(first.axes)] *= self.step
         return tuple(shape.tolist())
 
-    def frame(self, number: int) -> "Survey":
+    def frame(self, number: int) -> Survey:
         """That of one frame of a batch."""
         return replace(self, requests=[Frames(one).frame(number) for one in self.requests])
 
@@ -108,7 +108,7 @@ class Survey:
                 np.maximum(corners.min(axis=0), -reach),
                 np.minimum(ends.max(axis=0), size + reach),
             )
-            box = tuple(map(slice, low.tolist(), high.tolist()))
+            box = tuple(map(slice, low.tolist(), high.tolist(), strict=False))
             placed = [part for one in placed if (part := one.within(box))]
         widest = max(self.requests, key=lambda one: prod(one.psf_core))
         psf = (widest.special_psf or prepare_psf(widest.psf, widest.origin)).kernels_on(
@@ -121,7 +121,7 @@ class Survey:
             sources=first.sources - low if first.has_positions else first.sources,
             **{name: value for name, value in _OWN.items() if name != "psf"},
         )  # fmt: skip
-        return request, tuple(map(slice, (-low).tolist(), (size - low).tolist()))
+        return request, tuple(map(slice, (-low).tolist(), (size - low).tolist(), strict=False))
 
     def annotated(self, record: dict[str, Any]) -> dict[str, Any]:
         """The record of a scene, with the grid and the observations' shifts and whole shapes."""

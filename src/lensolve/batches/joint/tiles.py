@@ -83,7 +83,7 @@ def sample_scenes(request: Request) -> list[Request]:
     scenes = []
     for window in patch_windows(first.request.data, first.request.psf_shape):
         low, high = corner + step * np.transpose([(side.start, side.stop) for side in window])
-        box, sources = tuple(map(slice, low.tolist(), high.tolist())), request.sources
+        box, sources = tuple(map(slice, low.tolist(), high.tolist(), strict=False)), request.sources
         if request.has_positions:
             sources = sources[within(sources, box, request.frame_shape)] - low
         scenes.append(cut_scene(replace(request, data=request.data[box], sources=sources), box))

@@ -14,6 +14,8 @@ import numpy as np
 from dask.base import get_scheduler, tokenize
 from dask.highlevelgraph import HighLevelGraph
 from numpy.lib.recfunctions import structured_to_unstructured, unstructured_to_structured
+lazy from distributed import as_completed, default_client
+lazy from tqdm.dask import TqdmCallback
 
 from ..._typing import Array
 from ..._warnings import warn
@@ -227,13 +229,9 @@ def _store_tile(place: _Opaque, request: Request) -> dict[str, Any]:
 
 def _compute(tasks: list[Any], request: Request) -> list[Any]:
     if dask.config.get("scheduler", None) == "dask.distributed":
-        from distributed import as_completed, default_client
-
         futures = default_client().compute(tasks)
         for future in counted(as_completed(futures), len(futures), request.progress):
             future.result()
         return [future.result() for future in futures]
-    from tqdm.dask import TqdmCallback
-
     with TqdmCallback(desc="Solving", leave=False) if request.progress else nullcontext():
         return list(dask.compute(*tasks, num_workers=request.workers))

@@ -45,7 +45,7 @@ def read_level(group: Any, path: str) -> Dataset:
     # Before 0.4 axes are bare names, and before 0.3 they are always these five.
     given = image.get("axes") or (_ORDER if values.ndim == len(_ORDER) else UNKNOWN * values.ndim)
     axes = [axis if isinstance(axis, dict) else {"name": axis} for axis in given]
-    found = tuple(map(_axis, axes, scale.tolist(), start.tolist(), values.shape))
+    found = tuple(map(_axis, axes, scale.tolist(), start.tolist(), values.shape, strict=False))
     channels = [
         Channel(shown.get("label"), _colour(shown.get("color")))
         for shown in attributes.get("omero", {}).get("channels", [])
@@ -56,7 +56,7 @@ def read_level(group: Any, path: str) -> Dataset:
 def _colour(text: Any) -> int | None:
     try:
         return int(text.lstrip("#")[:6], 16)
-    except (AttributeError, ValueError):
+    except AttributeError, ValueError:
         return None
 
 

@@ -56,7 +56,7 @@ class Welch:
         self.typical = np.tensordot(1 / fine[calm], self._power, 1)
 
     @classmethod
-    def of(cls, data: Array, valid: Array, ndim: int, unit: float) -> "Welch | None":
+    def of(cls, data: Array, valid: Array, ndim: int, unit: float) -> Welch | None:
         """Along the last axes of the data, in this `unit`. None if they hold too few patches."""
         shape = tuple(min(_SIDE[ndim], n) for n in data.shape[data.ndim - ndim :])
         most = max(_MOST_SAMPLES // prod(shape), _ENOUGH)

@@ -73,7 +73,7 @@ class Hierarchical(Prior):
         plain = self.with_scale(1.0).penalty(scene.grid)
         return infer_variances(scene, plain, self.noise_level / scene.grid.unit, self.scale)
 
-    def _with_deviations(self, orders: tuple[int, ...], values: Any) -> "Hierarchical":
+    def _with_deviations(self, orders: tuple[int, ...], values: Any) -> Hierarchical:
         deviations = np.full(_ORDERS, np.inf)
         deviations[list(orders)] = values
         return replace(self, deviations=tuple(deviations))

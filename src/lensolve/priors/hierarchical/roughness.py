@@ -43,7 +43,7 @@ class Roughness(Quadratic):
         self._wraps = grid.boundary in ("open", "periodic")
         self._link = 1 / (2 * len(grid.shape))
 
-    def on(self, grid: Grid) -> "Roughness":
+    def on(self, grid: Grid) -> Roughness:
         """The same in another precision."""
         weight, baseline = grid.array(self.weight), self.baseline
         baseline = baseline and baseline._replace(values=grid.array(baseline.values))

@@ -214,9 +214,7 @@ class Estimate:
     parameters: dict[str, tuple[float, float]]
 
     @classmethod
-    def of(
-        cls, model: Parametric, values: Array, covariance: Array, basis: str | None
-    ) -> "Estimate":
+    def of(cls, model: Parametric, values: Array, covariance: Array, basis: str | None) -> Estimate:
         psf, covariance = model.psf(values), covariance.copy()
         if "angle" in model.names:  # a streak keeps to the same pixels over this range at most
             covariance[-1, :-1] = covariance[:-1, -1] = 0

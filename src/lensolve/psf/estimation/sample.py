@@ -20,7 +20,7 @@ class Sample:
     #: Of each reading's noise, roughly; on a line only.
     deviations: Array
 
-    def patch(self, most: Shape) -> "Patch":
+    def patch(self, most: Shape) -> Patch:
         """Its busiest part of at `most` this shape."""
         values, measured = self.sound.values, self.sound.measured
         box = busiest(np.where(measured, values, np.nan), most)
@@ -35,7 +35,7 @@ class Patch:
     known: Array
 
     @classmethod
-    def of(cls, values: Array, known: Array) -> "Patch":
+    def of(cls, values: Array, known: Array) -> Patch:
         good = values[known].astype(float) if known.any() else np.zeros(1)
         values = ((values - good.mean()) / (good.std() or 1) * known).astype(np.float32)
         filled = known
@@ -71,4 +71,4 @@ def busiest(values: Array, most: Shape) -> tuple[slice, ...]:
     busy = scipy.ndimage.uniform_filter(slopes, size // steps, mode="constant")
     centre = np.array(np.unravel_index(busy.argmax(), busy.shape)) * steps
     starts = np.clip(centre - size // 2, 0, values.shape - size)
-    return tuple(map(slice, starts.tolist(), (starts + size).tolist()))
+    return tuple(map(slice, starts.tolist(), (starts + size).tolist(), strict=False))

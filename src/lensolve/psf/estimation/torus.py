@@ -18,7 +18,7 @@ class Torus:
         self.roughness: Array = np.maximum(sum(wave**2 for wave in self.waves), 1e-7)
 
     @classmethod
-    def round(cls, patch: Shape, psf: Shape) -> "Torus":
+    def round(cls, patch: Shape, psf: Shape) -> Torus:
         """With a margin that keeps a PSF of this shape from joining a patch's opposite edges."""
         sizes = (n + min(max(taps, 8), n // 2) for n, taps in zip(patch, psf, strict=True))
         return cls(tuple(scipy.fft.next_fast_len(n, True) for n in sizes))

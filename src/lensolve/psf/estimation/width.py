@@ -30,11 +30,11 @@ class Width:
     covariance: Array
 
     @classmethod
-    def unseen(cls, model: Parametric) -> "Width":
+    def unseen(cls, model: Parametric) -> Width:
         return cls(model, model.centre, _UNSEEN**2 * np.eye(len(model.centre)))
 
     @classmethod
-    def of(cls, model: Parametric, patch: Patch, power: PowerSpectrum) -> "Width":
+    def of(cls, model: Parametric, patch: Patch, power: PowerSpectrum) -> Width:
         natural = power.fit(model, natural=True)
         spectral = natural.parameters
         noise = power.noise_under(model.psf(spectral), natural=True)

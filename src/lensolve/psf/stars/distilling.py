@@ -201,9 +201,14 @@ def _share(detail: Array, noise: Array, places: Array, width: Array) -> float:
     """Of the detail's energy above the noise, that which lies within a width of the places."""
     near = np.zeros(detail.shape, bool)
     for place in places:
-        near[*map(slice, (place - width).astype(int).clip(0), (place + width + 2).astype(int))] = (
-            True
-        )
+        near[
+            *map(
+                slice,
+                (place - width).astype(int).clip(0),
+                (place + width + 2).astype(int),
+                strict=False,
+            )
+        ] = True
     energy = (detail**2 - 4 * noise**2).clip(0)
     return float(energy[near].sum() / (energy.sum() or 1))
 

@@ -25,7 +25,7 @@ class Peaks(NamedTuple):
     def are_like(self, width: Array) -> Array:
         return (abs(np.log(self.widths / width)) < 1.5 * _ALIKE).all(axis=1)
 
-    def take(self, chosen: Array) -> "Peaks":
+    def take(self, chosen: Array) -> Peaks:
         return Peaks(*(column[chosen] for column in self))
 
 

@@ -47,7 +47,7 @@ class Rows(NamedTuple):
     origin: Array
 
     @classmethod
-    def of(cls, matrix: Any) -> "Rows":
+    def of(cls, matrix: Any) -> Rows:
         B = _compressed(matrix, np.float64)
         size, lengths = B.shape[1], np.diff(B.indptr)
         row = np.repeat(np.arange(B.shape[0]), lengths)
@@ -66,7 +66,7 @@ class Rows(NamedTuple):
         adjoint, gram = (_compressed(part, np.float64) for part in (B.T, _pruned(gram)))
         return cls(B, adjoint, gram, first.astype(np.intc), origin.astype(np.intc))
 
-    def astype(self, dtype: Any) -> "Rows":
+    def astype(self, dtype: Any) -> Rows:
         forward, adjoint, gram = (matrix.astype(dtype) for matrix in self[:3])
         return Rows(forward, adjoint, gram, self.first, self.origin)
 
