@@ -23,3 +23,8 @@ def box_sums(values: Array, widths: Sequence[int], edge: Any = "constant") -> Ar
                 total += lines[shift : shift + size]
             sums = total.swapaxes(0, axis)
     return sums
+
+
+def box_between(start: Any, stop: Any) -> tuple[slice, ...]:
+    """The slices from one corner up to another."""
+    return tuple(slice(int(a), int(b)) for a, b in zip(start, stop, strict=True))

@@ -12,8 +12,9 @@ from ._errors import DataError
 from ._warnings import warn
 from .batches.batch import Batch
 from .batches.inspection import Inspection
+from .batches.joint.arguments import is_joint
 from .batches.joint.result import solve_survey
-from .batches.joint.survey import Survey, is_joint
+from .batches.joint.survey import Survey
 from .batches.memory import fits_whole
 from .batches.psfs import psf_records, used_psf, with_known_psf
 from .batches.tiles.tiled import solve_in_tiles

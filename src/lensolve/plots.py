@@ -12,7 +12,8 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, NullLocator
 
 from ._typing import Array
-from .io.dataset import Axis, Dataset, Restoration, blurred_axes, layout_of
+from .io.dataset import Axis, Dataset, Restoration, blurred_axes
+from .io.regridding import layout_of
 from .psf.centring import centred_in
 
 _MOST_FRAMES = {1: 4, 2: 5, 3: 1}
@@ -31,9 +32,8 @@ def report(result: Restoration, source: Dataset | None = None, with_std: bool = 
     """
     layout = layout_of(result, source)
     layers = {"estimate": layout.values}
-    layers |= {name: np.asarray(getattr(result, name)) for name in ("data", "fitted", "residuals")}
-    if (rejected := np.asarray(getattr(result, "rejected", False))).any():
-        layers["rejected"] = rejected
+    first, *others = _observed(result)
+    layers |= first
     if len(sources := result.sources):
         layers["extended"] = np.asarray(result.extended)
     axes = sorted(blurred_axes(result))[-3:]
@@ -61,14 +61,19 @@ def report(result: Restoration, source: Dataset | None = None, with_std: bool = 
         | ({"sources": _positions_in(index, sources)} if has_marks else {})
         for index in indices
     }
-    if (psf := getattr(result, "psf", None)) is not None and psf.ndim in (
-        len(axes),
-        len(batch) + len(axes),
-    ):
+    psfs = psf if isinstance(psf := getattr(result, "psf", None), list) else [psf]
+    if (psf := psfs[0]) is not None and psf.ndim in (len(axes), len(batch) + len(axes)):
         for index, frame in zip(indices, frames.values(), strict=True):
             frame["psf"] = np.moveaxis(psf, axes, last)[index] if psf.ndim > len(axes) else psf
     if len(indices) < np.prod(batch):
         title.append(f"first {len(indices)} of {np.prod(batch)} frames")
+    if others and not batch:
+        shown = [first, *others][: max(_MOST_FRAMES[len(axes)], 2)]
+        frames = {
+            f"observation {n}": frames[""] | own | {"psf": psfs[n]} for n, own in enumerate(shown)
+        }
+    if others and (count := 1 if batch else len(frames)) <= len(others):
+        title.append(f"first {count} of {len(others) + 1} observations")
     grid = [layout.axes[i] for i in axes]
     if len(axes) == 1:
         figure = _curve_page(frames, grid[0], layout.unit)
@@ -77,6 +82,36 @@ def report(result: Restoration, source: Dataset | None = None, with_std: bool = 
     if title:
         figure.suptitle(": ".join(title), parse_math=False)
     return figure
+
+
+def _observed(result: Restoration) -> list[dict[str, Array]]:
+    """The layers of each observation. Those of a joint fit are put on the estimate's grid."""
+    found = {name: getattr(result, name) for name in ("data", "fitted", "residuals")}
+    found["rejected"] = getattr(result, "rejected", False)
+    is_list = isinstance(found["data"], list)
+    rows = zip(*found.values(), strict=True) if is_list else [found.values()]
+    each = [dict(zip(found, map(np.asarray, row), strict=True)) for row in rows]
+    record = result.record() if is_list or each[0]["data"].shape != result.estimate.shape else {}
+    if "oversample" not in record:
+        return each
+    placings = {own["number"]: own for own in record["observations"]}
+    axes, shape = blurred_axes(result), result.estimate.shape
+    for number, layers in enumerate(each):
+        shifts = placings.get(number, {}).get("shift", [0] * len(axes))
+        for name, values in layers.items():
+            for axis, step, shift in zip(axes, record["oversample"], shifts, strict=True):
+                values = _stretched(values, axis, step, shift, shape[axis])
+                values = values / step if name in ("data", "fitted") else values
+            layers[name] = values
+    return each
+
+
+def _stretched(values: Array, axis: int, step: int, shift: float, size: int) -> Array:
+    """Each value at the samples of a finer grid that it covers, and a blank at any others."""
+    index = np.floor((np.arange(size) + 0.5) / step - shift).astype(int)
+    index[(index < 0) | (index >= values.shape[axis])] = -1
+    blank = np.full_like(values.take([0], axis), False if values.dtype == bool else np.nan)
+    return np.concatenate([values, blank], axis).take(index, axis)
 
 
 def psf_page(psf: Dataset, axes: tuple[int, ...]) -> Figure:

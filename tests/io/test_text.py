@@ -150,8 +150,7 @@ def test_lone_column_warns_of_what_could_shift_it(read, text):
 
 
 REFUSED = {
-    "uneven": (rows(X + X**2 / 20, Y), "uneven"),
-    "missing row": (rows(np.delete(np.arange(21), 10), Y), "steps by 2 at line 11"),
+    "turning axis": (rows(abs(np.arange(20) - 5), Y), "only rise or only fall.*line 2"),
     "bad cell": (CLEAN.replace(f",{Y[9]},", ",high,"), "line 11"),
     "bad first row": (CLEAN.replace("-1.0,", "about -1.0,"), "line 2"),
     "torn last row": (CLEAN + "4.0", "line 22"),

@@ -68,8 +68,9 @@ def test_a_blend_over_a_field_is_generalised_least_squares(ndim, gaussian, targe
     )
     covariance = np.linalg.inv(exact.jac.T @ exact.jac)
 
+    _, parts = next(response.parts(np.array(shape), None))
     fitter = response.device.window_fit(
-        next(response.parts(np.array(shape), None))[1], shape, field.modes, spectrum[None], np.zeros(1),
+        parts, shape, field.modes, spectrum[None], np.zeros(1),
         np.array([len(modes)]), 2,
     )  # fmt: skip
     sources = truth * [0.7, *[1.02] * ndim, 0.5]

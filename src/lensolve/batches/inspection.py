@@ -22,7 +22,8 @@ from .tiles.parameters import sample_patches
 class Inspection:
     def __init__(self, request: Request | Survey) -> None:
         if isinstance(request, Survey):
-            scene = (request.frame(0) if request.requests[0].batch_axes else request).scene()[0]
+            request = request.frame(0)
+            scene = request.scene()[0]
             scene = scene if fits_whole(scene) else sample_scenes(scene)[0]
             self._record = request.annotated(JointPlan(scene).describe())
             return

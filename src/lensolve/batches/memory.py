@@ -21,10 +21,10 @@ _UNITS = {"": 0, "k": 1, "m": 2, "g": 3, "t": 4}
 
 def workspace(request: Request, shape: Shape) -> int:
     """The bytes that solving a frame of this shape takes."""
-    room = map(min, request.psf_shape, most_room(request.psf_core, shape), strict=False)
+    room = map(min, request.psf_shape, most_room(request.psf_core, shape), strict=True)
     grid = prod(n + int(more) + OPEN_MARGIN for n, more in zip(shape, room, strict=True))
     grid = max(grid, prod(request.psf_shape))
-    arrays = _ARRAYS[request.dtype.itemsize]
+    arrays: float = _ARRAYS[request.dtype.itemsize]
     arrays += sum(_SPECTRA + _OF_THE_DATA / prod(one.step) for one in request.observations)
     return int(grid * request.dtype.itemsize * arrays)
 

@@ -60,6 +60,7 @@ Examples:
   lensolve run field.fits --psf stars -o sharp.fits
   lensolve run ccd.fits --psf moffat:3.1 --gain 4.7 --read-noise 4.3 -o sharp.fits
   lensolve run decay*.txt --psf irf.txt --origin peak --noise poisson -o results/
+  lensolve run dither*.fits --psf stars --joint --oversample 2 -o sharp.fits
   lensolve run night/*.fits --psf psf.fits --workers 8 -o results/
   lensolve run mosaic.zarr --psf psf.fits --scheduler tcp://HOST:8786 -o sharp.zarr"""
 )
@@ -72,6 +73,8 @@ Examples:
     help="A .fits, .tif, .npy, .csv or .zarr file; or a folder, for any number of inputs.",
 )
 @problem_options
+@click.option("--joint", is_flag=True, help="Fit one scene to all DATA, on the grid of the first.")
+@click.option("--align", is_flag=True, default=None, help="Find their shifts from the data.")
 @click.option("--format", "suffix", metavar="SUFFIX", help="In a folder. Default: like each input.")
 @click.option("--std/--no-std", default=True, help="Compute the error map (default), or skip it.")
 @click.option(
@@ -109,6 +112,10 @@ def run(
     """
     _require_psf(settings)
     progress = sys.stderr.isatty() if progress is None else progress
+    if settings["align"] and not settings["joint"]:
+        raise click.UsageError("--align applies only with --joint")
+    data, others = (data[:1], data[1:]) if settings["joint"] else (data, ())
+    settings["joint"] = others or None
     tasks = plan(data, output, suffix, report, settings, overwrite, progress)
     return run_all(tasks, scheduler, as_json)
 

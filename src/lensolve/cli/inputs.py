@@ -11,7 +11,16 @@ from ..io.paths import is_store
 from .options import NOISE_OPTIONS
 
 #: Options that may name a file.
-FILE_OPTIONS = ("psf", "mask", "background", "exposure", "sources", "regions", *NOISE_OPTIONS)
+FILE_OPTIONS = (
+    "joint",
+    "psf",
+    "mask",
+    "background",
+    "exposure",
+    "sources",
+    "regions",
+    *NOISE_OPTIONS,
+)
 
 
 def split_part(spec: str) -> tuple[Path, str | None]:

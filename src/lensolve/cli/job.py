@@ -11,6 +11,7 @@ import lensolve as ls
 from .. import io
 from .._typing import Array
 from ..io.matching import match_labels
+from ..io.regridding import finer
 from .data import read_beside, read_data
 from .inputs import split_part
 from .noise import noise_law, with_errors
@@ -40,8 +41,16 @@ class Job:
     axes: tuple[int, ...]
     psf: Any
     keywords: dict[str, Any]
-    #: The labels of the regions to sum, in the data's shape.
+    #: The labels of the regions to sum, in the estimate's shape.
     regions: Array | None
+    #: In a joint fit, which `data` and `psf` are the first of: all of them, and the others' jobs.
+    observations: list[Any] | None = None
+    others: tuple[Job, ...] = ()
+
+    @property
+    def arguments(self) -> tuple[Any, ...]:
+        """Those of `deconvolve` before its keywords."""
+        return (self.observations,) if self.observations else (self.data.values, self.psf)
 
     def describe(self) -> str:
         data = self.data
@@ -56,7 +65,7 @@ class Job:
             parts += [f"{name} as {meaning}" for name, meaning in data.planes.items()]
         elif data.sigma is not None:
             parts.append("with a column of errors")
-        return f"{data.path}: {', '.join(parts)}"
+        return "\n".join([f"{data.path}: {', '.join(parts)}", *map(Job.describe, self.others)])
 
     def notes(self) -> dict[str, Any]:
         """What the record should say of how the file was read."""
@@ -92,14 +101,29 @@ def load_job(spec: str, settings: dict[str, Any]) -> Job:
     if settings["prior"] is not None:
         name, arguments = settings["prior"]
         keywords["prior"] = getattr(ls.priors, PRIORS[name])(*arguments)
+    step = _step(settings["oversample"], axes)
+    scene = finer(data, axes, step)
+    if scene is not data:
+        keywords["oversample"] = step
     if settings["no_sources"]:
         keywords["sources"] = False
     elif settings["sources"] is not None:
-        keywords["sources"] = read_positions(Path(settings["sources"]), data, axes)
+        keywords["sources"] = read_positions(Path(settings["sources"]), scene, axes)
     regions = settings.get("regions")
     if regions is not None:
         regions = match_labels(read_beside(regions, len(axes)), data, axes)
+        for axis, factor in zip(axes, step, strict=True):
+            regions = regions.repeat(factor, axis) if factor > 1 else regions
     return Job(data, axes, psf, keywords, regions)
+
+
+def _step(given: tuple[int, ...] | None, axes: tuple[int, ...]) -> tuple[int, ...]:
+    step = (given or (1,)) * (len(axes) if len(given or (1,)) == 1 else 1)
+    if len(step) != len(axes) or min(step) < 1:
+        raise ValueError(
+            f"--oversample takes one positive number, or one for each of {len(axes)} axes"
+        )
+    return step
 
 
 def _axes(given: str | tuple[int, ...] | None, data: io.Dataset) -> tuple[int, ...]:

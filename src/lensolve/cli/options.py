@@ -89,6 +89,7 @@ def _prior(text: str) -> tuple[str, tuple[float, ...]]:
     return name, (float(scale),) if scale else ()
 
 
+_PLACE = _parser("a number for each blurred axis", _numbers)
 _PRIOR_NAMES = "smoothness[:SCALE], edges, points or hierarchical"
 _PROBLEM = (
     click.option(
@@ -96,7 +97,20 @@ _PROBLEM = (
         multiple=True,
         metavar="FILE|KIND",
         callback=lambda _, __, specs: specs if len(specs) > 1 else next(iter(specs), None),
-        help="Once, or once for each channel. The kinds are listed below.",
+        help="Once; or for each channel, --psf-at or file of --joint. The kinds are listed below.",
+    ),
+    click.option(
+        "--psf-at",
+        multiple=True,
+        metavar="WHERE",
+        callback=lambda c, o, texts: tuple(_PLACE(c, o, text) for text in texts) or None,
+        help="Where each --psf holds, if it varies: indices as 0,512, or an axis column's value.",
+    ),
+    click.option(
+        "--psf-varies",
+        is_flag=True,
+        default=None,
+        help="Let that of stars or beads change over the frame, or widefield with the depth.",
     ),
     click.option(
         "--refine", is_flag=True, default=None, help="Correct the given PSF from the data."
@@ -143,6 +157,12 @@ _PROBLEM = (
         metavar="AXES",
         callback=_parser("a list of axes such as 1,2 or YX", _axes),
         help="The blurred axes, as 1,2 or YX. Default: all but the file's channels and time.",
+    ),
+    click.option(
+        "--oversample",
+        metavar="FACTOR",
+        callback=_parser("a whole number, or one for each axis", _indices),
+        help="The estimate's samples to each of the data's. Default: 1.",
     ),
     click.option(
         "--boundary",
@@ -225,7 +245,9 @@ _PROBLEM = (
         default=None,
         help="Do not use the error and quality extensions of FITS data.",
     ),
-    click.option("--ignore-steps", is_flag=True, help="Do not resample a PSF to the data's step."),
+    click.option(
+        "--ignore-steps", is_flag=True, help="Disregard the steps and axes that files give."
+    ),
 )
 
 

@@ -1,5 +1,6 @@
 """From `--psf` and the options that go with it to the PSF that `deconvolve` takes."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -7,10 +8,10 @@ import numpy as np
 import lensolve as ls
 
 from .. import io
-from .._typing import Array
 from ..io.dataset import IMMERSIONS
-from ..io.matching import each_psf
+from ..io.matching import each_psf, refuse_uneven
 from ..io.units import MICROMETRE, in_base_unit
+from ..psf.fields import OnAxis, Varying, merged
 from ..psf.unknown import Blind, Stars, UnknownPsf
 from .data import read_beside
 from .inputs import each_given, split_part
@@ -24,6 +25,8 @@ def psf_argument(settings: Settings, data: io.Dataset, axes: tuple[int, ...]) ->
     """One PSF; or one for each frame, as numbers on the data's axes or objects on the frames'."""
     specs = each_given(settings["psf"])
     _check_options_apply(specs, settings)
+    if settings["psf_at"]:
+        return _varying(specs, settings, data, axes)
     frames = [axis for axis in range(data.values.ndim) if axis not in axes]
     channels = _channel_axis(data, frames, len(specs))
     if len(specs) == 1 and not is_file(specs[0]) and specs[0].lower() in MICROSCOPES:
@@ -64,9 +67,30 @@ def _check_options_apply(specs: tuple[str, ...], settings: Settings) -> None:
     takers = {name: [kind] for kind, names in MICROSCOPES.items() for name in names}
     takers |= dict.fromkeys(OPTICS, list(MICROSCOPES))
     takers |= {"bead_size": ["beads", "stars"], "psf_oversampling": ["a file"]}
+    takers |= {"psf_varies": ["stars", "beads", "widefield"]}
     for name, fitting in takers.items():
         if settings[name] is not None and kinds.isdisjoint(fitting):
             raise ValueError(f"{flag(name)} applies only if --psf is {' or '.join(fitting)}")
+
+
+def _varying(
+    specs: tuple[str, ...], settings: Settings, data: io.Dataset, axes: tuple[int, ...]
+) -> Any:
+    places = settings["psf_at"]
+    if len(places) != len(specs) or {len(place) for place in places} != {len(axes)}:
+        raise ValueError(f"give one --psf-at for each --psf, with {len(axes)} number(s) in each")
+    if (axis := data.axes[axes[0]]).name and axis.positions is not None:
+        order, size = np.argsort(axis.positions), len(axis.positions)
+        wanted = np.ravel(places)
+        if wanted.min() < axis.at(order[0]) - abs(axis.step or 0) or wanted.max() > axis.at(
+            order[-1]
+        ) + abs(axis.step or 0):
+            raise ValueError(f"--psf-at must lie within the range of the axis column {axis.name!r}")
+        places = np.interp(wanted, axis.positions[order], np.arange(size)[order])
+    made = [_made(spec, settings, data, axes, 0, 1) for spec in specs]
+    if any(isinstance(one, UnknownPsf) for one in made):
+        raise ValueError("--psf-at needs PSFs that are given in full; for stars, use --psf-varies")
+    return merged(made, places) if isinstance(made[0], OnAxis) else ls.psf.varying(made, places)
 
 
 def _channel_axis(data: io.Dataset, frames: list[int], count: int) -> int | None:
@@ -86,18 +110,41 @@ def _made(
     spec: str, settings: Settings, data: io.Dataset, axes: tuple[int, ...], channel: int, count: int
 ) -> Any:
     kind = spec.lower()
+    if not (is_file(spec) or settings["ignore_steps"]):
+        refuse_uneven(data)
     if is_file(spec):
         factor = settings["psf_oversampling"] or ((1.0,) if settings["ignore_steps"] else None)
         psf = io.match_psf(read_beside(spec, len(axes)), data, axes, factor)
     elif kind in MICROSCOPES:
         psf = _microscope(kind, settings, data, axes, channel, count)
+    elif kind in ("stars", "beads") and settings["psf_varies"]:
+        psf = _over_the_field(settings, data, axes)
     elif kind in ("stars", "beads"):
         psf = Stars(_bead_diameter(settings, data, axes))
     else:
         psf = Blind() if kind == "blind" else _shape(spec, len(axes))
     if settings["refine"] and isinstance(psf, UnknownPsf):
         raise ValueError(f"--psf {spec} is estimated already, so leave out --refine")
+    if settings["refine"] and isinstance(psf, Varying | OnAxis):
+        raise ValueError("--refine is for a PSF that is the same at every sample, on an even axis")
     return each_psf(ls.psf.near, psf, axes) if settings["refine"] else psf
+
+
+def _over_the_field(settings: Settings, data: io.Dataset, axes: tuple[int, ...]) -> Any:
+    """Of each frame, from its own sources: to the second degree if they are enough for that."""
+    diameter, last = _bead_diameter(settings, data, axes), range(-len(axes), 0)
+    values = np.ma.masked_array(np.asarray(data.values), False if data.mask is None else data.mask)
+    values = values.transpose(*(a for a in range(values.ndim) if a not in axes), *axes)
+    found = np.empty(values.shape[: last.start], object)
+    for frame in np.ndindex(found.shape):
+        fit = partial(
+            ls.psf.from_sources, values[frame], diameter, saturation=settings["saturation"]
+        )
+        try:
+            found[frame] = fit(degree=2)
+        except ls.DataError:
+            found[frame] = fit(degree=1)
+    return found[()]
 
 
 def _shape(spec: str, ndim: int) -> Any:
@@ -124,7 +171,7 @@ def _shape(spec: str, ndim: int) -> Any:
 
 def _microscope(
     kind: str, settings: Settings, data: io.Dataset, axes: tuple[int, ...], channel: int, count: int
-) -> Array:
+) -> Any:
     if len(axes) < 2:
         raise ValueError(f"--psf {kind} is for images and stacks")
     known = data.channels[channel] if channel < len(data.channels) else io.Channel()
@@ -152,6 +199,10 @@ def _microscope(
     if kind == "widefield" and len(axes) == 3 and data.path:  # every plane lights every other
         planes, *sides = (data.values.shape[axis] for axis in axes)
         further["shape"] = (2 * planes - 1, *(min(2 * side - 1, _WIDEST) for side in sides))
+    if kind == "widefield" and settings["psf_varies"]:
+        if len(axes) != 3 or settings["sample_index"] is None:
+            raise ValueError("--psf-varies needs a stack and a --sample-index, for widefield")
+        further["planes"] = data.values.shape[axes[0]]
     given = {name: value for name, value in further.items() if value is not None}
     return getattr(ls.psf, kind.replace("-", "_"))(**needed, **given)
 

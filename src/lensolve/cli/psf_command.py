@@ -29,6 +29,8 @@ lazy from ..plots import psf_page
 def make_psf(
     data: str | None, output: Path, settings: dict[str, Any], overwrite: bool, as_json: bool
 ) -> None:
+    if settings["psf_varies"] or settings["psf_at"]:
+        raise ValueError("a file holds one PSF for a frame; give one that varies to run itself")
     is_picture = output.suffix.lower() in PICTURES
     files = [output] if is_picture else [output, beside(output, ".report", ".png")]
     writer = None if is_picture else output_format(output)

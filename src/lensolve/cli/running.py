@@ -10,7 +10,8 @@ import lensolve as ls
 from .. import io
 from ..io.dataset import with_labels
 from ..io.formats import check_layout
-from .job import Job, load_job
+from .job import Job
+from .joint import load_jobs
 from .messages import REFUSALS
 from .reports import save_report
 from .task import Outcome, Task, status_of
@@ -26,9 +27,9 @@ def restore(task: Task) -> Outcome:
     """Read, solve and write. A refusal is an outcome, so that it stops no other task."""
     try:
         task = task.cleared()
-        job = load_job(task.data, task.settings)
+        job = load_jobs(task.data, task.settings)
         _check_output(task, job)
-        result = ls.deconvolve(job.data.values, job.psf, progress=task.progress, **job.keywords)
+        result = ls.deconvolve(*job.arguments, progress=task.progress, **job.keywords)
         files, record, summary = _save(task, job, result)
     except REFUSALS as error:
         return refused(task, error)

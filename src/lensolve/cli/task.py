@@ -46,7 +46,9 @@ class Task:
 
     @property
     def is_store(self) -> bool:
-        return format_name(split_part(self.data)[0]) == "zarr"
+        """Whether it is solved lazily. A joint fit, and one on a finer grid, read their data."""
+        is_joint = self.settings["joint"] or set(self.settings["oversample"] or ()) - {1}
+        return format_name(split_part(self.data)[0]) == "zarr" and not is_joint
 
     @property
     def goes_by_tiles(self) -> bool:

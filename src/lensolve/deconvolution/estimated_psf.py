@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from .._boxes import box_between
 from .._errors import DataError
 from .._typing import Array
 from ..psf import gaussian
@@ -50,7 +51,7 @@ def _busiest_part(data: Array) -> tuple[slice, ...]:
     starts = (data.shape - _OVERVIEW * most).clip(0) // 2
     if (data.shape <= most).all():
         return (slice(None),) * data.ndim
-    middle = data[*map(slice, starts, starts + _OVERVIEW * most, strict=False)]
+    middle = data[*box_between(starts, starts + _OVERVIEW * most)]
     inner = busiest(np.ma.filled(np.asanyarray(middle).astype(np.float32), np.nan), tuple(most))
     return tuple(
         slice(s + side.start, s + side.stop) for s, side in zip(starts.tolist(), inner, strict=True)

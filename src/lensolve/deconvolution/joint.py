@@ -84,7 +84,7 @@ class JointPlan:
             self._narrow_the_noise()
 
     def _narrow_the_noise(self) -> None:
-        """In one undersampled frame, folded detail passes for noise. Together they tell it apart."""
+        """In one undersampled frame, folded detail passes for noise. Several tell it apart."""
         if not all(isinstance(law, Poisson) and law.gain == 1 for law in self.law.laws):
             model = self.setting.model(self.law, np.float32)
             ratio = Patches(Iterate(model, starting_point(model)), ()).noise_ratio()
@@ -112,7 +112,7 @@ class JointPlan:
             own = setting.noting(placed.request.noise, None).record(used, None)
             records.append({
                 "number": placed.number, "data": own["data"], "psf": psf.record(),
-                "noise": own["noise"], "scene": own["scene"],
+                "noise": own["noise"], **{k: own["scene"][k] for k in ("exposure", "background")},
                 "chosen": {"noise": own["chosen"]["noise"]} | placed.request.chosen,
             })  # fmt: skip
         first = {key: records[0][key] for key in ("data", "psf", "noise")}

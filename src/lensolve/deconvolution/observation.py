@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from .._boxes import box_between
 from .._typing import Array, Shape
 from ..noise import NoiseLaw
 from ..operators.views import Lattice
@@ -20,11 +21,11 @@ class Observation:
 
     Parameters
     ----------
-    data, psf, noise, background, mask, saturation
+    data, psf, noise, mask, saturation
         As for `deconvolve`. The data may differ in shape from the others, but not in step.
-    exposure
-        A number or a map, by which the scene is multiplied. None has it estimated against the
-        first observation.
+    background, exposure
+        Numbers or maps, as for `deconvolve`. None has one number estimated against the first
+        observation, for which it means the default.
     shift
         Sample ``j`` looks at position ``j + shift`` of the first observation's grid: one number,
         or one for each blurred axis. None has it estimated.
@@ -38,7 +39,7 @@ class Observation:
     data: Any
     psf: Any = None
     noise: NoiseLaw | None = None
-    background: ArrayLike = 0.0
+    background: ArrayLike | None = 0.0
     exposure: ArrayLike | None = 1.0
     mask: ArrayLike | None = None
     saturation: ArrayLike | None = None
@@ -76,11 +77,11 @@ class Placed:
         if (high <= low).any():
             return None
         own, first = (
-            tuple(map(slice, low.tolist(), high.tolist(), strict=False)),
+            box_between(low, high),
             [s.start for s in self.window],
         )
         request = self.request.cut(lambda array: array[own]).moved(-low)
-        window = tuple(map(slice, (low + first).tolist(), (high + first).tolist(), strict=False))
+        window = box_between((low + first), (high + first))
         return Placed(request, self.corner + low * step - start, self.step, self.number, window)
 
     def with_request(self, request: Request) -> Placed:

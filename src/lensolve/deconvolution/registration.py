@@ -1,10 +1,12 @@
-"""The shift and the exposure of one observation against another."""
+"""The shift, the exposure and the background of one observation against another."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 import scipy
 
+from .._boxes import box_between
 from .._errors import DataError
 from .._typing import Array
 from ..operators import Convolution
@@ -19,6 +21,15 @@ _ALIASING = 0.8  # the deviation of a further blur, which takes out what samplin
 _LEAST_OVERLAP = 0.2  # of the smaller frame
 _LEAST_MATCH = 6.0  # the best correlation, over that which unrelated frames would have by chance
 _STEPS, _SETTLED = 12, 5e-4
+RELATIVE = "shift", "exposure", "background"
+
+
+class Relation(NamedTuple):
+    """``other[j] = exposure * first[j + shift] + background``, once both have the same blur."""
+
+    shift: Array
+    exposure: float = 1.0
+    background: float = 0.0
 
 
 class Picture(NamedTuple):
@@ -30,6 +41,7 @@ class Picture(NamedTuple):
 
     @classmethod
     def of(cls, request: Request) -> Picture:
+        request = replace(request, sources=False, bounds=None)
         optics = Optics.of(request)
         setting, law = sound_setting(request, optics)
         known = setting.data.measured & (setting.exposure > 0)
@@ -41,32 +53,28 @@ class Picture(NamedTuple):
         return cls(np.asarray(values, float), known, optics.psf.centred())
 
 
-def registered(
-    first: Picture, other: Picture, shift: Array | None, exposure: float | None
-) -> tuple[Array, float]:
-    """The `other`'s shift and exposure, with those that are None estimated.
+def registered(first: Picture, other: Picture, given: Relation, unknown: list[str]) -> Relation:
+    """What is `given`, with its `unknown` parts estimated.
 
     Each frame is blurred by the other's PSF, which leaves two pictures that differ only by those.
     """
     smoothing = gaussian([_ALIASING] * first.values.ndim)
     kernels = [scipy.signal.fftconvolve(one.psf, smoothing) for one in (other, first)]
     matched = [_blurred(one.values, k) for one, k in zip((first, other), kernels, strict=True)]
-    is_free = np.append([shift is None] * smoothing.ndim, exposure is None)
-    if shift is None:
-        shift = _whole_shift(*matched, first.known, other.known)
+    shift = _whole_shift(*matched, first.known, other.known) if "shift" in unknown else given.shift
     whole = np.rint(shift).astype(int)
     low, high = whole.clip(0), np.minimum(whole + other.values.shape, first.values.shape)
     boxes = (
-        tuple(map(slice, low, high, strict=False)),
-        tuple(map(slice, low - whole, high - whole, strict=False)),
+        box_between(low, high),
+        box_between(low - whole, high - whole),
     )
     part = busiest(matched[0][boxes[0]], (_LARGEST[smoothing.ndim],) * smoothing.ndim)
     pictures = [
         Picture(one.values[box][part], one.known[box][part], kernel)
         for one, box, kernel in zip((first, other), boxes, kernels, strict=True)
     ]
-    rest, exposure = _refined(pictures[0], pictures[1], shift - whole, exposure or 1.0, is_free)
-    return whole + rest, exposure
+    found = _refined(pictures[0], pictures[1], shift - whole, unknown)
+    return found._replace(shift=whole + found.shift)
 
 
 def _blurred(values: Array, kernel: Array) -> Array:
@@ -97,9 +105,7 @@ def _whole_shift(first: Array, other: Array, *known: Array) -> Array:
     return np.array(np.unravel_index(scores.argmax(), scores.shape)) - other.shape + 1.0
 
 
-def _refined(
-    first: Picture, other: Picture, shift: Array, exposure: float, is_free: Array
-) -> tuple[Array, float]:
+def _refined(first: Picture, other: Picture, shift: Array, unknown: list[str]) -> Relation:
     """By Gauss and Newton. Each `psf` is the kernel that makes its picture like the other."""
     ndim, target = first.values.ndim, _blurred(other.values, other.psf)
     used = np.ones(target.shape, bool)
@@ -111,31 +117,40 @@ def _refined(
         used = first.known & other.known
     if not used.any():
         raise DataError("it has no samples in common with the first observation")
+    is_free = np.repeat([name in unknown for name in RELATIVE], [ndim, 1, 1])
+    exposure, background = 1.0, 0.0
     for done in range(_STEPS):
         model = _blurred(first.values, interpolated(first.psf, (1,) * ndim, shift))
-        if is_free[-1] and not done:
-            exposure = float(np.sum(target * model, where=used) / np.sum(model**2, where=used))
-        if not exposure > 0:
-            raise DataError(
-                "its light does not rise with the first observation's; give its exposure"
-            )
-        residuals = (target - exposure * model)[used]
+        if not done:
+            exposure, background = _first_levels(model[used], target[used], unknown)
+        model, light = exposure * model, target - background
+        residuals = (light - model)[used]
         # The mean of the two has noise that is independent of their difference.
-        mean = (target + exposure * model) / 2
+        mean = (light + model) / 2
         slopes = [np.gradient(mean, axis=a) if mean.shape[a] > 1 else 0 * mean for a in range(ndim)]
-        columns = np.array([column[used] for column in (*slopes, mean)])[is_free]
+        scale = float(np.std(mean[used])) or 1.0
+        columns = np.array([column[used] for column in (*slopes, mean, 0 * mean + scale)])[is_free]
         # Noise grows with the light, and a defect that one has alone must not count.
-        height = scipy.ndimage.maximum_filter(abs(np.minimum(target, exposure * model)), 5)[used]
-        spread = (1.5 * np.median(abs(residuals))) ** 2 + (0.02 * height) ** 2 + 1e-300
-        weights = 1 / (spread + residuals**2 / 9 * bool(done))
-        step = np.zeros(ndim + 1)
-        step[is_free] = np.linalg.lstsq(
-            (columns * weights) @ columns.T, columns @ (weights * residuals)
-        )[0]
-        shift, exposure = (
-            shift + step[:-1].clip(-1, 1),
-            exposure * float(np.exp(step[-1].clip(-1, 1))),
-        )
+        height = scipy.ndimage.maximum_filter(np.minimum(light, model), 5)[used]
+        spread = (1.5 * np.median(abs(residuals))) ** 2 + (0.02 * (height - height.min())) ** 2
+        weights = 1 / (spread + residuals**2 / 9 * bool(done) + (1e-9 * scale) ** 2)
+        step, weighted = np.zeros(ndim + 2), columns * weights
+        step[is_free] = np.linalg.lstsq(weighted @ columns.T, weighted @ residuals)[0]
+        shift = shift + step[:ndim].clip(-1, 1)
+        exposure *= 1 + float(step[-2].clip(-0.5, 1))
+        background += float(step[-1]) * scale
         if done and abs(step).max() < _SETTLED:
             break
-    return shift, exposure
+    return Relation(shift, exposure, background)
+
+
+def _first_levels(first: Array, other: Array, unknown: list[str]) -> tuple[float, float]:
+    """The exposure and the background, by plain least squares."""
+    means = (first.mean(), other.mean()) if "background" in unknown else (0.0, 0.0)
+    first, other = first - means[0], other - means[1]
+    exposure = (
+        float(first @ other) / (float(first @ first) or 1.0) if "exposure" in unknown else 1.0
+    )
+    if not exposure > 0:
+        raise DataError("its light does not rise with the first observation's; give its exposure")
+    return exposure, float(means[1] - exposure * means[0])

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from .._boxes import box_between
 from .._typing import Array, Shape
 from ..operators import Convolution, VaryingConvolution
 from ..operators.interpolation import Interpolation
@@ -58,10 +59,7 @@ def _overlay(
     ])  # fmt: skip
     ends = starts + [one.request.frame_shape for one in placed]
     grids = _convolution(request, abs(kernels).max(axis=0), tuple(ends.max(axis=0).tolist()))
-    boxes = [
-        tuple(map(slice, *pair, strict=False))
-        for pair in zip(starts.tolist(), ends.tolist(), strict=True)
-    ]
+    boxes = [box_between(*pair) for pair in zip(starts.tolist(), ends.tolist(), strict=True)]
     return Overlay(
         _blur(grids, kernels, field), boxes, blend, first + step * least + (step - 1) / 2
     )
@@ -70,7 +68,7 @@ def _overlay(
 def _kernels(
     psfs: list[PreparedPsf], step: Shape, corners: Array, starts: Array
 ) -> tuple[list[Array], list[Interpolation | None]]:
-    """For data that begin at these `corners` of a grid, and are read from its samples `starts` on."""
+    """For data that begin at these `corners` of a grid, and are read from `starts` on."""
     middles = corners + (np.array(step) - 1) / 2
     stacks = [
         p.kernels_on(step, offset / step) for p, offset in zip(psfs, middles - starts, strict=True)

@@ -30,12 +30,18 @@ class Axis:
     name: str = ""
     positions: Array | None = None
 
+    @property
+    def is_uneven(self) -> bool:
+        return self.step is None and self.positions is not None and len(self.positions) > 1
+
     def at(self, index: Array) -> Array:
         """The coordinates at these indices, which need not be whole."""
-        step = self.step or 1
+        step: Array = self.step or 1
         if self.positions is None:
             return index * step
         nearest = np.rint(index).astype(int).clip(0, len(self.positions) - 1)
+        if self.is_uneven:
+            step = np.gradient(self.positions)[nearest]
         return self.positions[nearest] + (index - nearest) * step
 
 
@@ -153,17 +159,6 @@ class Restoration(Protocol):
 def blurred_axes(result: Restoration) -> tuple[int, ...]:
     ndim = result.estimate.ndim
     return tuple(range(ndim)) if result.axes is None else tuple(i % ndim for i in result.axes)
-
-
-def layout_of(result: Restoration, source: Dataset | None) -> Dataset:
-    """The result's estimate on the axes of `source`."""
-    estimate = np.asarray(result.estimate)
-    source = source or Dataset.plain(estimate)
-    if source.values.shape != estimate.shape:
-        raise ValueError(
-            f"the source has shape {source.values.shape}, but the estimate {estimate.shape}"
-        )
-    return with_labels(replace(source, values=estimate), blurred_axes(result))
 
 
 def with_labels(source: Dataset, blurred: tuple[int, ...]) -> Dataset:

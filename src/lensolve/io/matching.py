@@ -6,9 +6,10 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import scipy
 
 from .._typing import Array
-from ..psf import oversampled
+from ..psf import on_axis, oversampled
 from .dataset import BATCH_LABELS, Axis, Dataset
 from .units import in_base_unit
 
@@ -29,6 +30,9 @@ def match_psf(
     say. The result is one PSF for all frames; or one for each, as an array with the data's axes,
     or as objects on the frames' axes if they are oversampled.
     """
+    psf = _on_even_steps(psf) if psf.axes[0].is_uneven and not factor else psf
+    if data.axes[0].is_uneven and not factor:
+        return _on_uneven_axis(psf, data)
     values, factor = _aligned(psf, data, axes, factor)
     if set(factor) == {1}:
         return values
@@ -44,6 +48,39 @@ def each_psf(make: Callable[[Any], Any], psf: Any, axes: tuple[int, ...]) -> Any
     slices = np.moveaxis(psf, axes, range(-len(axes), 0))
     frames = slices.shape[: -len(axes)]
     return np.fromiter((make(slices[at]) for at in np.ndindex(frames)), object).reshape(frames)
+
+
+def refuse_uneven(data: Dataset) -> None:
+    """For a PSF that is given in samples."""
+    if (axis := data.axes[0]).is_uneven:
+        steps = abs(np.diff(axis.at(np.arange(len(data.values)))))
+        raise ValueError(
+            f"{data.path}: the axis {axis.name!r} is uneven, with steps from {steps.min():.6g} to "
+            f"{steps.max():.6g}. Give the PSF as a file with an axis column in the same units, or "
+            "write nan for missing rows; or pass --ignore-steps to take the rows as even"
+        )
+
+
+def _on_uneven_axis(psf: Dataset, data: Dataset) -> Any:
+    own, axis = psf.axes[0], data.axes[0]
+    if psf.values.ndim != 1 or not own.step or not _comparable(own, axis):
+        refuse_uneven(data)
+    positions = axis.at(np.arange(len(data.values)))
+    step = in_base_unit(own.step or 0, own.unit)[0] / in_base_unit(1, axis.unit)[0]
+    is_opposed = step * (positions[-1] - positions[0]) < 0
+    return on_axis(psf.values[:: -1 if is_opposed else 1], step, positions)
+
+
+def _on_even_steps(psf: Dataset) -> Dataset:
+    """A response at the step that it has at its peak, which stays on a sample."""
+    (axis,), values = psf.axes, psf.values.astype(float)
+    given, peak = axis.at(np.arange(len(values))), int(np.nanargmax(values))
+    step = float(np.gradient(given)[peak])
+    first, last = np.trunc((given[[0, -1]] - given[peak]) / step)
+    positions, order = given[peak] + step * np.arange(first, last + 1), np.argsort(given)
+    if np.isfinite(values).all():  # or `deconvolve` will say what is wrong with them
+        values = scipy.interpolate.PchipInterpolator(given[order], values[order])(positions)
+    return replace(psf, values=values, axes=(replace(axis, step=step, positions=positions),))
 
 
 def _aligned(

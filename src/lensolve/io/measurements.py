@@ -89,5 +89,6 @@ def _world(
         yield from world_coordinates(layout, axis_names(layout), places, errors)
         return
     for axis, name, place, std in zip(layout.axes, axis_names(layout), places, errors, strict=True):
-        if axis.step:
-            yield axis.name or name, axis.unit, axis.at(place), std * abs(axis.step)
+        if axis.step or axis.is_uneven:
+            step = abs(axis.at(place + 0.25) - axis.at(place - 0.25)) * 2
+            yield axis.name or name, axis.unit, axis.at(place), std * step

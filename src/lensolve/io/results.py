@@ -12,10 +12,11 @@ import numpy as np
 from .. import __version__
 from .._typing import Array
 from .columns import write_columns
-from .dataset import Dataset, Restoration, blurred_axes, layout_of
+from .dataset import Dataset, Restoration, blurred_axes
 from .formats import check_layout, namesakes, output_format
 from .measurements import read_sources, region_columns, source_columns
 from .paths import beside, split_name
+from .regridding import layout_of
 from .staging import check_writable, staged
 
 #: Raised when a stored result changes meaning; `load_result` must keep opening every earlier one.
@@ -140,7 +141,7 @@ def save_result(
     layers = {"estimate": layout.values}
     if with_std:
         layers["std"] = np.asarray(result.std)
-    if result.data.shape == layout.values.shape:  # not so under a rectangular forward map
+    if getattr(result.data, "shape", None) == layout.values.shape:  # if they share its grid
         layers |= {
             name: np.asarray(getattr(result, name)) for name in ("data", "fitted", "residuals")
         }

@@ -114,18 +114,13 @@ def _axis(table: Table, place: int) -> Axis:
         line = table.lines[np.argmin(np.isfinite(positions))]
         raise ValueError(f"line {line} has no finite value in the axis column {name!r}; fill it in")
     step = even_step(positions)
-    if step is None and len(positions) > 1:
-        steps = np.diff(positions)
-        usual = np.median(steps)
-        worst = np.argmax(abs(steps - usual))
-        if steps.min() > 0 or steps.max() < 0:
-            cure = "resample data and PSF to one even grid, or write nan for missing samples"
-        else:
-            cure = f"if it is no axis, {_CHOOSE}; a lone column with decimal commas needs a heading"
+    steps = np.diff(positions)
+    if step is None and len(steps) and not (steps.min() > 0 or steps.max() < 0):
+        turn = np.argmax(steps * np.sign(np.median(steps)) <= 0)
         raise ValueError(
-            f"the axis column {name!r} is uneven, so rows are not pixels: it steps by "
-            f"{steps[worst]:.6g} at line {table.lines[worst + 1]}, but typically by "
-            f"{usual:.6g}; {cure}"
+            f"the axis column {name!r} must only rise or only fall, but does not at line "
+            f"{table.lines[turn + 1]}; if it is no axis, {_CHOOSE}; a lone column with decimal "
+            "commas needs a heading"
         )
     return Axis("X", step, name=name, positions=positions)
 

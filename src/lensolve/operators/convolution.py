@@ -69,7 +69,7 @@ class Convolution(Operator):
             kernel, centre = trimmed(self.weights, self.origin)
             margins = _checked_margins(margin, kernel.shape)
             domain, starts = zip(
-                *map(_open_axis, shape, kernel.shape, centre, margins, strict=False), strict=True
+                *map(_open_axis, shape, kernel.shape, centre, margins, strict=True), strict=True
             )
         self.frame = tuple(slice(s, s + n) for s, n in zip(starts, shape, strict=True))
         super().__init__(domain, shape, self.weights.dtype, device)

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import scipy
 
+from .._boxes import box_between
 from .._typing import Array, Shape
 from .base import Operator, working_dtype
 from .boundaries import band_span, extend, fold, source_of
@@ -181,12 +182,14 @@ class _Patches:
                 first, last = np.array([(side.start, side.stop) for side in box]).T - shift - centre
                 low, high = first.clip(0), np.minimum(last + kernel.shape - 1, geometry.outputs)
                 if (low < high).all():
-                    sizes = (tuple(v.tolist()) for v in (last - first, high - low, low - first))
-                    _, path = chosen_path(kernel, Geometry(*sizes, "zero"), self.device)
-                    shares = _shares(table, factors, box, operator.dtype)
-                    self._patches.append(
-                        (box, shares, path, tuple(map(slice, low, high, strict=False)))
+                    inputs, outputs, moved = map(
+                        tuple, np.array([last - first, high - low, low - first]).tolist()
                     )
+                    _, path = chosen_path(
+                        kernel, Geometry(inputs, outputs, moved, "zero"), self.device
+                    )
+                    shares = _shares(table, factors, box, operator.dtype)
+                    self._patches.append((box, shares, path, box_between(low, high)))
                     self.cost += path.cost + 2 * PASS_COST * prod(last - first)
 
     def forward(self, x: Array, out: Array) -> None:
@@ -235,7 +238,10 @@ class _Spectra:
         sides = zip(operator._lines, self.first.widths, strict=True)
         lines = [extend(line, [(max(a, 0), max(b, 0))], edge, np) for line, (a, b) in sides]
         whole = (slice(None),) * len(lines)
-        return [_shares(*one, whole, operator.dtype) for one in operator.interpolation.over(lines)]
+        return [
+            _shares(table, factors, whole, operator.dtype)
+            for table, factors in operator.interpolation.over(lines)
+        ]
 
     def forward(self, x: Array, out: Array) -> None:
         first, device, (axes, sizes) = self.first, self.device, self._own

@@ -54,8 +54,8 @@ class Views(Operator):
     """``[S1 A1; S2 A2; ...]``, where each A blurs onto the scene's frame and S reads its anchors.
 
     A kernel includes the sum over a cell. The range is flat, with the views one after another.
-    `shares` are their parts in what the data say of the scene's level, and `typical` has the mean of
-    their kernels, centred on a cell.
+    `shares` are their parts in what the data say of the scene's level, and `typical` has the
+    mean of their kernels, centred on a cell.
     """
 
     def __init__(

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import scipy.fft
 
+from .._boxes import box_between
 from .._typing import Array, Shape
 from ..noise.colour import radii
 from ..operators.aliasing import Aliases
@@ -37,9 +38,7 @@ class SharedPart:
                 low, high = start, stop
                 self.numbers.append(number)
         firsts = low - places[self.numbers, :, 0]
-        self.boxes = [
-            tuple(map(slice, first, first + high - low, strict=False)) for first in firsts
-        ]
+        self.boxes = [box_between(first, first + high - low) for first in firsts]
         starts = firsts * self.step + [views.lattices[number].corner for number in self.numbers]
         self._starts = starts - starts[0]
 

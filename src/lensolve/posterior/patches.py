@@ -102,11 +102,11 @@ def _evened(start: Iterate) -> list[tuple[Array, Array]]:
     if all(trust.min() == trust.max() for _, _, trust, _ in parts):
         return [(signal, noise) for signal, noise, _, _ in parts]
     guesses = model.lens.split(model.lens.operator.apply(start.x))
-    return [_toward(guess, *part, model.grid) for guess, part in zip(guesses, parts, strict=True)]
+    return [_toward(model.grid, guess, *part) for guess, part in zip(guesses, parts, strict=True)]
 
 
 def _toward(
-    smooth: Array, signal: Array, noise: Array, trust: Array, weights: Array, grid: Grid
+    grid: Grid, smooth: Array, signal: Array, noise: Array, trust: Array, weights: Array
 ) -> tuple[Array, Array]:
     """Poor samples are drawn toward a `smooth` guess, so that their noise does not dominate."""
     kept = (10 * trust / float(grid.device.xp.median(trust[trust > 0]))).clip(0, 1)

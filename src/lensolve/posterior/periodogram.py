@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy.fft
 
+from .._boxes import box_between
 from .._typing import Array, Shape
 from ..noise.colour import Colour, radii
 from ..operators import Convolution, Operator
@@ -66,16 +67,11 @@ def typical_parts(patches: list[Array], core: Array) -> list[tuple[int, tuple[sl
         return []
     corners = list(product(*(np.linspace(0, n - n // 2, 5).astype(int) for n in shape)))
     kept = [
-        (number, tuple(map(slice, corner, corner + shape // 2, strict=False)))
+        (number, box_between(corner, corner + shape // 2))
         for number, marks in enumerate(outstanding)
         for corner in np.array(corners)
         if not marks[
-            *map(
-                slice,
-                (corner // block - 2).clip(0),
-                (corner + shape // 2) // block + 2,
-                strict=False,
-            )
+            *box_between((corner // block - 2).clip(0), (corner + shape // 2) // block + 2)
         ].any()
     ]
     enough = 4 * len(kept) >= len(patches) * len(corners)

@@ -185,7 +185,7 @@ class Result:
         return self.solved.layer("data")
 
     @property
-    def rejected(self) -> NDArray[np.bool_]:
+    def rejected(self) -> Any:
         """True where a reading was set aside as a defect. Those that were masked do not count."""
         found = self.solved.layer("rejected")
         return [one == 1 for one in found] if isinstance(found, list) else found == 1

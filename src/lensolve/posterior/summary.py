@@ -12,22 +12,22 @@ def summarise(record: Record) -> str:
         return _batch(record["batch"])
     own = record.get("observations", [])
     lines = [line for one in own for line in (*_placing(one, len(own)), *_lines(one, _OWN))]
-    lines += _lines(record, _SHARED if own else _OWN[:-1] + _SHARED)
+    lines += _lines(record, _SHARED if own else _OWN + _SHARED)
     problems = record.get("fit", {}).get("problems", [])
     return "\n".join(lines + [f"{'Poor fit':12}{problem}" for problem in problems])
 
 
 def _lines(record: Record, kinds: tuple[tuple[str, str, Any], ...]) -> list[str]:
-    lines = ((title, tell(record)) for key, title, tell in kinds if key in record)
-    return [f"{title:12}{text}" for title, text in lines if text]
+    return [f"{title:12}{tell(record)}" for key, title, tell in kinds if key in record]
 
 
 def _placing(observation: Record, count: int) -> list[str]:
     parts = [
         f"{name} {_text(observation[name])}" + " (estimated)" * (name in observation["estimated"])
-        for name in ("shift", "exposure")
+        for name in ("shift", "exposure", "background")
     ]
-    return [f"Observation {observation['number']}: {', '.join(parts)}"] if count > 1 else []
+    is_plain = count == 1 and (observation["exposure"], observation["background"]) == (1, 0)
+    return [] if is_plain else [f"Observation {observation['number']}: {', '.join(parts)}"]
 
 
 def _batch(batch: Record) -> str:
@@ -144,10 +144,6 @@ def _scene(record: Record) -> str:
     return ", ".join([f"{scene['boundary']} boundary", *(limits or ["no bounds"]), *maps])
 
 
-def _background(record: Record) -> str:
-    return _text(record["scene"]["background"]) if record["scene"]["background"] else ""
-
-
 def _grid(record: Record) -> str:
     step = record["oversample"]
     return f"{_shape(step)} samples to each of the data's" if prod(step) > 1 else "that of the data"
@@ -198,7 +194,6 @@ _OWN = (
     ("data", "Data", _data),
     ("psf", "PSF", _psf),
     ("noise", "Noise", _noise),
-    ("scene", "Background", _background),
 )
 _SHARED = (
     ("oversample", "Grid", _grid),

@@ -116,7 +116,7 @@ class PreparedPsf:
         return [interpolated(e, step, still, factor=(1,) * len(step)) for e in self.errors]
 
     def record(self) -> dict[str, Any]:
-        found = {"oversampling": self.oversampling, "estimate": self.estimate}
+        found: dict[str, Any] = {"oversampling": self.oversampling, "estimate": self.estimate}
         found["known_at"] = self.field and len(self.field.kernels)
         return {name: value for name, value in found.items() if value} | {
             "shape": list(self.given_shape),

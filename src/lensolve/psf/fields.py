@@ -100,6 +100,13 @@ def on_axis(response: ArrayLike | Varying, step: float, axis: ArrayLike) -> OnAx
     return OnAxis(replace(field, psfs=psfs), (centres[1:] + centres[:-1]) / 2)
 
 
+def merged(parts: Sequence[OnAxis], positions: ArrayLike) -> OnAxis:
+    """One that varies, from responses at one step that hold at these indices of one axis."""
+    if not all(np.allclose(one.edges, parts[0].edges, rtol=1e-3) for one in parts):
+        raise ValueError("on an uneven axis, the responses must all have the same step")
+    return OnAxis(varying([one.response.psfs[0] for one in parts], positions), parts[0].edges)
+
+
 def axis_kernels(response: Array, place: float, edges: Array) -> Array:
     """A centred kernel for every bin, from a `response` whose origin is at `place`.
 

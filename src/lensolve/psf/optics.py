@@ -17,7 +17,7 @@ _RADIAL_STEPS = 24  # of the table, in the radius of the Airy disk
 _STEEPEST = 1.5  # the slope of the cone that the default shape holds; steeper rays are faint
 _WAVELENGTHS = 0.1, 20.0
 _MOST_RADII = 20_000
-#: The depths at which a PSF may be tabulated, and the share of its light that may be misplaced between.
+#: The most depths at which a PSF is tabulated, and the light that may be misplaced between them.
 _DEPTHS, _MISPLACED = 9, 0.05
 
 

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from .._boxes import box_between
 from .._typing import Array
 
 _WELL_SAMPLED = 2.5  # the variance of a peak from which interpolation alone is enough
@@ -21,7 +22,7 @@ class Peak(NamedTuple):
 def split_peak(psf: Array) -> tuple[Peak | None, Array]:
     """The Gaussian that takes most of the PSF's finest detail, if any is needed, and the rest."""
     top = np.array(np.unravel_index(psf.argmax(), psf.shape))
-    near = np.pad(psf, _REACH)[tuple(map(slice, top, top + 2 * _REACH + 1, strict=False))]
+    near = np.pad(psf, _REACH)[box_between(top, top + 2 * _REACH + 1)]
     lines = np.array(
         [np.moveaxis(near, a, -1)[(_REACH,) * (psf.ndim - 1)] for a in range(psf.ndim)]
     )

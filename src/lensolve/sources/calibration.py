@@ -7,6 +7,7 @@ from math import prod
 import numpy as np
 import scipy.fft
 
+from .._boxes import box_between
 from .._typing import Array
 from .light import FLUX, POSITION
 from .mismatch import misfits
@@ -183,7 +184,7 @@ class _Stars:
         origin, taps = np.array(response.origin), response.psf.shape
         before, after = np.minimum(origin, window), np.minimum(taps - origin - 1, window)
         kernels = np.vstack([psf, terms]).reshape(-1, *taps)
-        kernels = kernels[:, *map(slice, origin - before, origin + after + 1, strict=False)]
+        kernels = kernels[:, *box_between(origin - before, origin + after + 1)]
         torus = [scipy.fft.next_fast_len(n, True) for n in window + before + after + 12]
         spectra = scipy.fft.rfftn(kernels.astype(np.float32), torus, range(1, ndim + 1))
         self.field = response.confusion(tuple(window.tolist()))
@@ -208,11 +209,9 @@ class _Stars:
             columns = scipy.fft.irfftn(products, torus, range(1, ndim + 1))
             start, box = (
                 before + after + 6,
-                tuple(map(slice, corner, corner + window, strict=False)),
+                box_between(corner, corner + window),
             )
-            columns = columns[:, *map(slice, start, start + window, strict=False)].reshape(
-                len(columns), -1
-            )
+            columns = columns[:, *box_between(start, start + window)].reshape(len(columns), -1)
             root = weights[box].ravel().astype(float) ** 0.5
             columns = np.vstack([self.field.modes, columns, residual[box].ravel()]) * root
             grams.append(columns @ columns.T)

@@ -47,8 +47,9 @@ class ViewsResponse(PointResponse):
         smooth, calming = read(found.beneath), read(found.calming)
         scales = scipy.sparse.diags_array(np.tile(coadd.scales, len(found)))
         return replace(
-            found, response=self, sources=coadd.in_scene(found.sources), root=(scales @ found.root).tocsr(),
-            light=light, tempering=None if found.tempering is None else read(found.tempering),
+            found, response=self, sources=coadd.in_scene(found.sources), light=light,
+            root=(scales @ found.root).tocsr(),
+            tempering=None if found.tempering is None else read(found.tempering),
             beneath=smooth + calming**0.5 * (readings.values - light - smooth), calming=calming,
         )  # fmt: skip
 

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import scipy
 
+from .._boxes import box_between
 from .._typing import Array
 from ..operators import Convolution
 from ..operators.boundaries import along
@@ -41,7 +42,7 @@ class Detector:
         before, after = response.before, response.after
         psf, origin = cropped(response.psf, response.origin, before, after)
         stamp = np.zeros(before + after + 1)
-        stamp[tuple(map(slice, before - origin, before - origin + psf.shape, strict=False))] = psf
+        stamp[box_between(before - origin, before - origin + psf.shape)] = psf
         confusion, blur = response.confusion(stamp.shape), response.given
         origin = tuple(before.tolist())
         plain, *sharp = (confusion.matched_filter(stamp, k).astype(blur.dtype) for k in _FILTERS)

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from .._boxes import box_between
 from .._typing import Array, Shape
 from ..operators import Convolution, VaryingConvolution
 from ..operators.boundaries import extend, fold
@@ -158,5 +159,5 @@ class PointLight:
 def cropped(psf: Array, origin: Shape, before: Array, after: Array) -> tuple[Array, Shape]:
     """The part of one or more PSFs within this reach of their origin, and the origin in it."""
     start = np.maximum(origin - before, 0)
-    part = psf[..., *map(slice, start, origin + after + 1, strict=False)]
+    part = psf[..., *box_between(start, origin + after + 1)]
     return np.ascontiguousarray(part), tuple((origin - start).tolist())

@@ -6,6 +6,7 @@ import numpy as np
 import scipy
 from numpy.lib.stride_tricks import sliding_window_view
 
+from .._boxes import box_between
 from .._typing import Array
 from .light import FLUX, POSITION, SIZE
 from .response import PointResponse
@@ -63,13 +64,11 @@ def psf_errors(
     for k in np.flatnonzero(excess):
         start = np.rint(points[k, POSITION]).astype(int) - response.origin - _RIM
         low, high = start.clip(0, frame), (start + psf.shape).clip(0, frame)
-        seen = tuple(map(slice, low, high, strict=False))
+        seen = box_between(low, high)
         widths = (points[k, SIZE] * response.core + 0.5) ** 0.5  # and past any sharp edge
         profile = scipy.ndimage.gaussian_filter(psf, widths, mode="constant")
         envelope = (abs(profile / profile.max()) ** _WINGS * profile.max()) ** 2
-        squares = (
-            points[k, FLUX] ** 2 * envelope[*map(slice, low - start, high - start, strict=False)]
-        )
+        squares = points[k, FLUX] ** 2 * envelope[*box_between(low - start, high - start)]
         error = (excess[k] / (np.sum(squares * weights[seen]) + 1e-300)) ** 0.5
         errors[k] = min(error, LARGEST_ERROR)
         variances[seen] += errors[k] ** 2 * squares

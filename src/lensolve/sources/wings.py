@@ -10,6 +10,7 @@ from math import prod
 import numpy as np
 import scipy
 
+from .._boxes import box_between
 from .._typing import Array
 from ..operators import Convolution
 from .level import LocalMean
@@ -55,7 +56,7 @@ class Wings:
         np.add.at(fluxes, tuple(places.clip(0, np.subtract(given.frame, 1)).T), sources[:, FLUX])
         outside = weights.copy()
         for low, high in zip(places - given.before, places + given.after + 1, strict=True):
-            outside[*map(slice, low.clip(0), high.clip(0), strict=False)] = 0
+            outside[*box_between(low.clip(0), high.clip(0))] = 0
         terms = [
             Convolution(kernel, rest.shape, "zero", origin, given.device.workers).apply(fluxes)
             for kernel in kernels.astype(rest.dtype)

@@ -26,7 +26,7 @@ _OBSERVED = "data", "fitted", "residuals", "rejected"
 
 
 def solve_survey(survey: Survey) -> Solved:
-    return JointBatch(survey) if survey.requests[0].batch_axes else JointFrame(survey)
+    return JointBatch(survey) if survey.requests[0].batch_axes else JointFrame(survey.frame(0))
 
 
 class JointFrame(Solved):
@@ -77,7 +77,7 @@ class JointFrame(Solved):
 
     def mcmc(self, *arguments: Any) -> Chains:
         if isinstance(self.scene, SolvedViews):
-            return self.scene.mcmc(*arguments, crop=self._box)
+            return partial(self.scene.mcmc, crop=self._box)(*arguments)
         return super().mcmc(*arguments)
 
     def sum(self, weights: Array) -> tuple[float, float]:

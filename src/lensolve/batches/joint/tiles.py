@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from ..._boxes import box_between
 from ..._errors import DataError
 from ..._typing import Array
 from ...deconvolution.joint import JointPlan, SolvedViews
@@ -36,7 +37,7 @@ class JointTiles(Tiled):
     tile = JointTile
 
     def pieces(self, names: tuple[str, ...]) -> list[tuple[Placed, list[Array]]]:
-        """Parts of these layers of the data. A datum is that of the tile whose core it begins in."""
+        """Parts of these layers of the data. A datum goes with the core that it begins in."""
         return [
             piece for some in self._ask(self.parts, partial(pieces, names=names)) for piece in some
         ]
@@ -83,7 +84,7 @@ def sample_scenes(request: Request) -> list[Request]:
     scenes = []
     for window in patch_windows(first.request.data, first.request.psf_shape):
         low, high = corner + step * np.transpose([(side.start, side.stop) for side in window])
-        box, sources = tuple(map(slice, low.tolist(), high.tolist(), strict=False)), request.sources
+        box, sources = box_between(low, high), request.sources
         if request.has_positions:
             sources = sources[within(sources, box, request.frame_shape)] - low
         scenes.append(cut_scene(replace(request, data=request.data[box], sources=sources), box))

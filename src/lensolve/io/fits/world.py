@@ -15,6 +15,10 @@ from ..dataset import Dataset
 _STEP = 0.01  # samples, over which a coordinate's slope is taken
 
 
+def wcs_of(image: Dataset) -> WCS:
+    return WCS(image.header, fits.HDUList([fits.PrimaryHDU(), *image.extensions]))
+
+
 def world_coordinates(
     layout: Dataset, names: list[str], places: Array, errors: Array
 ) -> Iterator[tuple[str, str, Array, Array]]:
@@ -25,7 +29,7 @@ def world_coordinates(
     header = layout.header
     try:
         with warnings.catch_warnings(action="ignore"):  # of each old card that Astropy updates
-            wcs = WCS(header, fits.HDUList([fits.PrimaryHDU(), *layout.extensions]))
+            wcs = wcs_of(layout)
             # A header may describe more axes than the image has, or fewer.
             pixels, errors = (
                 np.pad(rows[::-1], ((0, wcs.naxis), (0, 0)))[: wcs.naxis].T

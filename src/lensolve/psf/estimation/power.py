@@ -146,8 +146,8 @@ class PowerSpectrum:
         ripples, (shares, *_) = self._misfit(
             self._scene_fit(flat, *self._free)[0], flat, self._free[0]
         )
-        waves = np.ix_(np.fft.fftfreq(shape[0]), np.fft.rfftfreq(shape[1]))
-        waves = np.array([self._at(wave) for wave in np.broadcast_arrays(*waves)])
+        lines = np.ix_(np.fft.fftfreq(shape[0]), np.fft.rfftfreq(shape[1]))
+        waves = np.array([self._at(wave) for wave in np.broadcast_arrays(*lines)])
         angles = np.arange(_ANGLES) * np.pi / _ANGLES
         directions = np.column_stack([np.sin(angles), np.cos(angles)])
         steps = max(shape)  # of the frequency along each direction

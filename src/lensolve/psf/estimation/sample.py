@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import scipy
 
+from ..._boxes import box_between
 from ..._readings import PreparedData
 from ..._typing import Array, Shape
 
@@ -71,4 +72,4 @@ def busiest(values: Array, most: Shape) -> tuple[slice, ...]:
     busy = scipy.ndimage.uniform_filter(slopes, size // steps, mode="constant")
     centre = np.array(np.unravel_index(busy.argmax(), busy.shape)) * steps
     starts = np.clip(centre - size // 2, 0, values.shape - size)
-    return tuple(map(slice, starts.tolist(), (starts + size).tolist(), strict=False))
+    return box_between(starts, (starts + size))

@@ -13,9 +13,11 @@ class Torus:
     def __init__(self, shape: Shape) -> None:
         self.shape, self.size = tuple(shape), int(np.prod(shape))
         lines = [*map(np.fft.fftfreq, shape[:-1]), np.fft.rfftfreq(shape[-1])]
-        self.waves = np.ix_(*(np.float32(2 * np.sin(np.pi * line)) for line in lines))
+        self.waves: tuple[Array, ...] = np.ix_(
+            *(np.float32(2 * np.sin(np.pi * line)) for line in lines)
+        )
         #: The power of the gradient, which is kept from zero.
-        self.roughness: Array = np.maximum(sum(wave**2 for wave in self.waves), 1e-7)
+        self.roughness: Array = np.maximum(sum(map(np.square, self.waves)), 1e-7)
 
     @classmethod
     def round(cls, patch: Shape, psf: Shape) -> Torus:

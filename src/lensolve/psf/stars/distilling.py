@@ -8,6 +8,7 @@ import numpy as np
 import scipy
 from numpy.typing import ArrayLike
 
+from ..._boxes import box_between
 from ..._errors import DataError
 from ..._readings import PreparedData, prepare_data
 from ..._typing import Array
@@ -201,14 +202,9 @@ def _share(detail: Array, noise: Array, places: Array, width: Array) -> float:
     """Of the detail's energy above the noise, that which lies within a width of the places."""
     near = np.zeros(detail.shape, bool)
     for place in places:
-        near[
-            *map(
-                slice,
-                (place - width).astype(int).clip(0),
-                (place + width + 2).astype(int),
-                strict=False,
-            )
-        ] = True
+        near[*box_between((place - width).astype(int).clip(0), (place + width + 2).astype(int))] = (
+            True
+        )
     energy = (detail**2 - 4 * noise**2).clip(0)
     return float(energy[near].sum() / (energy.sum() or 1))
 

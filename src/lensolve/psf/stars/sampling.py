@@ -1,5 +1,7 @@
 """Reading a finely tabulated PSF at each star's offset, and the adjoint of that."""
 
+from typing import Any
+
 import numpy as np
 
 from ..._typing import Array
@@ -21,7 +23,9 @@ class Sampling:
 
     def __init__(self, offsets: Array, reach: Array, fineness: Array, scales: Array = None) -> None:
         widths = [None] * len(reach) if scales is None else scales.T
-        self._axes = list(zip(offsets.T, reach.tolist(), fineness.tolist(), widths, strict=True))
+        self._axes: list[Any] = list(
+            zip(offsets.T, reach.tolist(), fineness.tolist(), widths, strict=True)
+        )
         self._matrices = [_matrix(*axis) for axis in self._axes]
 
     def apply(self, table: Array) -> Array:
@@ -47,6 +51,7 @@ class Sampling:
 def _matrix(offsets: Array, reach: int, fineness: int, scales: Array) -> Array:
     """For each offset, the weight of every entry of the table in every sample."""
     size, samples = 2 * reach * fineness + 1, np.arange(2 * reach + 1)
+    steps: Array
     if scales is None:  # then all of a stamp's samples have the same weights
         places, steps = (reach - offsets[:, None]) * fineness, (samples[:, None] - reach) * fineness
     else:

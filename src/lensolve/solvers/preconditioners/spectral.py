@@ -43,7 +43,7 @@ class SpectralPreconditioner:
             self.inverse = self._inverted(weight * _mirrored_power(A) + penalty)
             return
         if A.boundary == "zero":
-            self.torus = tuple(map(_zero_torus, self.shape, A.weights.shape, strict=False))
+            self.torus = tuple(map(_zero_torus, self.shape, A.weights.shape, strict=True))
         blur = A.spectrum(self.torus)
         blur *= weight**0.5
         penalty = xp.asarray(prior(self.torus))
