@@ -17,13 +17,13 @@ from .psfs import used_psf
 from .sums import region_shares, weighted_share
 from .threads import each
 
-#: These cost little beside a solve, so they are gathered in one pass over the parts.
-_TOGETHER = ("data", "fitted", "residuals", "extended", "rejected")
 _MERGING = Lock()
 
 
 class Assembled(Solved):
     parts: Sequence[Part]
+    #: These cost little beside a solve, so they are gathered in one pass over the parts.
+    together: tuple[str, ...] = ("data", "fitted", "residuals", "extended", "rejected")
 
     def __init__(self, request: Request, order: Any = None, threads: int = 1) -> None:
         """The parts index arrays whose axes are in this `order`, by default the data's."""
@@ -64,7 +64,7 @@ class Assembled(Solved):
 
     def layer(self, name: str) -> Array:
         if name not in (found := self._layers):
-            names = _TOGETHER if name in _TOGETHER else (name,)
+            names = self.together if name in self.together else (name,)
             arrays = self._gather(partial(layers, names=names), len(names))
             found.update(zip(names, arrays, strict=True))
         return found[name]

@@ -81,9 +81,9 @@ def _made(wanted: Any, frames: Frames, numbers: range) -> PreparedPsf:
                 f"a PSF has {found.weights.ndim} axes, but {len(request.axes)} of the data's "
                 f"{request.data.shape} are blurred; name them in axes"
             )
-        if isinstance(wanted, OnAxis) and (len(wanted.edges) - 1,) != request.frame_shape:
+        if isinstance(wanted, OnAxis) and (len(wanted.places),) != request.frame_shape:
             raise ValueError(
-                f"the PSF's axis has {len(wanted.edges) - 1} points, but the data have "
+                f"the PSF's axis has {len(wanted.places)} points, but the data have "
                 f"{request.frame_shape[0]}"
             )
         return found

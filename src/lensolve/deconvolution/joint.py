@@ -23,6 +23,8 @@ from ..posterior.solving import calibrate, solve, with_sources
 from ..psf.checks import PreparedPsf
 from .defaults import Optics, plan_frame
 from .observation import Placed
+from .outvoting import outvoted
+from .registration import Picture
 from .request import Request, used_samples
 from .views import views_of
 
@@ -52,6 +54,8 @@ class JointPlan:
         ]
         if not members:
             raise DataError("every sample is masked or NaN; in a mask, True marks a bad sample")
+        if len(members) > 1 and request.adaptive:
+            self.members = members = _without_the_outvoted(members)
         placed, psfs, settings, laws = map(list, zip(*members, strict=True))
         shapes = tuple(one.request.frame_shape for one in placed)
         self.law = law = JointLaw(
@@ -148,6 +152,15 @@ def _member(placed: Placed, is_named: bool) -> _Member:
     except DataError as error:
         raise DataError(f"in observation {placed.number}, " * is_named + str(error)) from None
     return _Member(placed, optics.psf, setting, law)
+
+
+def _without_the_outvoted(members: list[_Member]) -> list[_Member]:
+    pictures = [Picture.under(one.setting, one.law, one.psf) for one in members]
+    corners = np.array([one.placed.corner / one.placed.step for one in members])
+    return [
+        one._replace(setting=replace(one.setting, data=one.setting.data.rejecting(defects)))
+        for one, defects in zip(members, outvoted(pictures, corners), strict=True)
+    ]
 
 
 def _typical_weight(member: _Member) -> float:

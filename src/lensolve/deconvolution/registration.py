@@ -1,7 +1,7 @@
 """The shift, the exposure and the background of one observation against another."""
 
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy
@@ -9,8 +9,12 @@ import scipy
 from .._boxes import box_between
 from .._errors import DataError
 from .._typing import Array
+from ..model.setting import Setting
+from ..noise import NoiseLaw
 from ..operators import Convolution
 from ..psf import gaussian
+from ..psf.centring import centred
+from ..psf.checks import PreparedPsf
 from ..psf.estimation import busiest
 from ..psf.resampling import interpolated
 from .defaults import Optics, sound_setting
@@ -36,6 +40,7 @@ class Picture(NamedTuple):
     """An observation's reading of its blurred scene, with its gaps filled; and its centred PSF."""
 
     values: Array
+    variances: Array
     known: Array
     psf: Array
 
@@ -43,14 +48,56 @@ class Picture(NamedTuple):
     def of(cls, request: Request) -> Picture:
         request = replace(request, sources=False, bounds=None)
         optics = Optics.of(request)
-        setting, law = sound_setting(request, optics)
-        known = setting.data.measured & (setting.exposure > 0)
+        return cls.under(*sound_setting(request, optics), optics.psf)
+
+    @classmethod
+    def under(cls, setting: Setting, law: NoiseLaw, psf: PreparedPsf) -> Picture:
+        known, signal = (
+            setting.data.measured & (setting.exposure > 0),
+            law.signal(setting.data.values),
+        )
+        deviations = law.moments(
+            np.maximum(abs(signal), 0 if law.photon() is None else law.photon())
+        )[1]
         with np.errstate(all="ignore"):
-            values = (law.signal(setting.data.values) - setting.background) / setting.exposure
+            pair = [
+                (signal - setting.background) / setting.exposure,
+                (deviations / setting.exposure) ** 2,
+            ]
+        pair = [np.broadcast_to(v, known.shape).astype(setting.data.dtype) for v in pair]
         if not known.all():
             nearest = scipy.ndimage.distance_transform_edt(~known, None, False, True)
-            values = values[*nearest]
-        return cls(np.asarray(values, float), known, optics.psf.centred())
+            pair = [array[*nearest] for array in pair]
+        return cls(pair[0], pair[1], known, centred(psf.weights, psf.origin))
+
+    def cut(self, box: tuple[slice, ...]) -> Picture:
+        return Picture(self.values[box], self.variances[box], self.known[box], self.psf)
+
+
+def in_common(first: Picture, other: Picture, shift: Array) -> tuple[Any, Any] | None:
+    """The box of each that shows what the other does, to the nearest sample; if there is any."""
+    whole = np.rint(shift).astype(int)
+    low, high = whole.clip(0), np.minimum(whole + other.known.shape, first.known.shape)
+    if (high <= low).any():
+        return None
+    return box_between(low, high), box_between(low - whole, high - whole)
+
+
+def matching_kernels(first: Picture, other: Picture, shift: Array) -> tuple[Array, Array]:
+    """One for each, after which the `first` looks like the `other`: mainly the PSF of the other."""
+    line = gaussian(_ALIASING, ndim=1)
+    kernels = []
+    for one in other, first:
+        kernel = np.pad(one.psf, len(line) // 2)
+        for axis in range(kernel.ndim):
+            kernel = scipy.ndimage.convolve1d(kernel, line, axis)
+        kernels.append(kernel)
+    return interpolated(kernels[0], (1,) * len(shift), shift), kernels[1]
+
+
+def blurred(values: Array, kernel: Array, boundary: str = "reflect") -> Array:
+    blur = Convolution(kernel.astype(values.dtype), values.shape, boundary)
+    return blur.apply(np.ascontiguousarray(values))
 
 
 def registered(first: Picture, other: Picture, given: Relation, unknown: list[str]) -> Relation:
@@ -58,37 +105,27 @@ def registered(first: Picture, other: Picture, given: Relation, unknown: list[st
 
     Each frame is blurred by the other's PSF, which leaves two pictures that differ only by those.
     """
-    smoothing = gaussian([_ALIASING] * first.values.ndim)
-    kernels = [scipy.signal.fftconvolve(one.psf, smoothing) for one in (other, first)]
-    matched = [_blurred(one.values, k) for one, k in zip((first, other), kernels, strict=True)]
-    shift = _whole_shift(*matched, first.known, other.known) if "shift" in unknown else given.shift
-    whole = np.rint(shift).astype(int)
-    low, high = whole.clip(0), np.minimum(whole + other.values.shape, first.values.shape)
-    boxes = (
-        box_between(low, high),
-        box_between(low - whole, high - whole),
-    )
-    part = busiest(matched[0][boxes[0]], (_LARGEST[smoothing.ndim],) * smoothing.ndim)
-    pictures = [
-        Picture(one.values[box][part], one.known[box][part], kernel)
-        for one, box, kernel in zip((first, other), boxes, kernels, strict=True)
-    ]
-    found = _refined(pictures[0], pictures[1], shift - whole, unknown)
+    ndim, shift = first.known.ndim, given.shift
+    if "shift" in unknown:
+        kernels = matching_kernels(first, other, np.zeros(ndim))
+        matched = (blurred(one.values, k) for one, k in zip((first, other), kernels, strict=True))
+        shift = _whole_shift(list(matched), [first.known, other.known])
+    boxes = in_common(first, other, shift)
+    assert boxes is not None
+    first, other, whole = first.cut(boxes[0]), other.cut(boxes[1]), np.rint(shift)
+    part = busiest(first.values, (_LARGEST[ndim],) * ndim)
+    found = _refined(first.cut(part), other.cut(part), shift - whole, unknown)
     return found._replace(shift=whole + found.shift)
 
 
-def _blurred(values: Array, kernel: Array) -> Array:
-    return Convolution(kernel, values.shape, "reflect").apply(np.ascontiguousarray(values))
-
-
-def _whole_shift(first: Array, other: Array, *known: Array) -> Array:
+def _whole_shift(pictures: list[Array], known: list[Array]) -> Array:
     """The peak of the correlation of their detail, over the lags at which they overlap enough."""
 
     def correlated(a: Array, b: Array) -> Array:
         return scipy.signal.correlate(a, b, method="fft")
 
     details = []
-    for values, used in zip((first, other), known, strict=True):
+    for values, used in zip(pictures, known, strict=True):
         detail = (values - scipy.ndimage.uniform_filter(values, 15)) * used
         # So that many features outvote the brightest, which may be saturated or a defect.
         scale = 3 * float(np.quantile(abs(detail[used]), 0.9)) or 1.0
@@ -102,17 +139,16 @@ def _whole_shift(first: Array, other: Array, *known: Array) -> Array:
     scores = np.arctanh(matches.clip(-0.999, 0.999)) * overlaps.clip(0) ** 0.5
     if not enough.any() or not scores.max() > _LEAST_MATCH * np.median(abs(scores[enough])) / 0.675:
         raise DataError("no shift makes it match the first observation; give its shift")
-    return np.array(np.unravel_index(scores.argmax(), scores.shape)) - other.shape + 1.0
+    return np.array(np.unravel_index(scores.argmax(), scores.shape)) - known[1].shape + 1.0
 
 
 def _refined(first: Picture, other: Picture, shift: Array, unknown: list[str]) -> Relation:
-    """By Gauss and Newton. Each `psf` is the kernel that makes its picture like the other."""
-    ndim, target = first.values.ndim, _blurred(other.values, other.psf)
-    used = np.ones(target.shape, bool)
-    for one in first, other:  # where the blur draws little on gaps, or on what lies past the edges
-        used &= (
-            Convolution(abs(one.psf), used.shape).apply(1.0 * one.known) > 0.97 * abs(one.psf).sum()
-        )
+    """By Gauss and Newton."""
+    ndim, kernels = len(shift), matching_kernels(first, other, 0 * shift)
+    target, used = blurred(other.values.astype(float), kernels[1]), first.known & other.known
+    # Only where the blur draws little on gaps, or on what lies past the edges.
+    for one, kernel in zip((first, other), map(abs, kernels), strict=True):
+        used &= blurred(1.0 * one.known, kernel, "zero") > 0.97 * kernel.sum()
     if used.sum() < 4**ndim:
         used = first.known & other.known
     if not used.any():
@@ -120,7 +156,7 @@ def _refined(first: Picture, other: Picture, shift: Array, unknown: list[str]) -
     is_free = np.repeat([name in unknown for name in RELATIVE], [ndim, 1, 1])
     exposure, background = 1.0, 0.0
     for done in range(_STEPS):
-        model = _blurred(first.values, interpolated(first.psf, (1,) * ndim, shift))
+        model = blurred(first.values.astype(float), interpolated(kernels[0], (1,) * ndim, shift))
         if not done:
             exposure, background = _first_levels(model[used], target[used], unknown)
         model, light = exposure * model, target - background

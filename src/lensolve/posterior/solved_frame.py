@@ -93,11 +93,10 @@ class SolvedFrame(Solved):
         hyperpriors: Mapping[str, Any] | None,
         keep: int | None,
         rng: Any,
-        crop: Any = ...,
     ) -> Chains:
         rng = self._rng if rng is None else self._device.generator(rng)
         sampler = Sampler(self.setting, self.posterior, self.noise, self.prior, hyperpriors)
-        return sampler.run(draws, chains, warmup, keep, rng, lambda x: self._scene(x)[crop])
+        return sampler.run(draws, chains, warmup, keep, rng, self._scene)
 
     def sum(self, weights: Array) -> tuple[float, float]:
         weights = self._device.xp.asarray(weights, float)

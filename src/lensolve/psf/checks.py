@@ -208,10 +208,10 @@ def _with_field(psf: Varying | OnAxis, origin: Any) -> PreparedPsf:
     given = psf.response if isinstance(psf, OnAxis) else psf
     members = tuple(prepare_psf(one, origin) for one in given.psfs)
     if isinstance(psf, OnAxis):
-        shares = given.interpolation.at(np.arange(len(psf.edges) - 1.0)[:, None]).toarray()
+        shares = given.interpolation.at(np.arange(len(psf.places))[:, None]).toarray()
         fine = (one.fine for one in members if one.fine)
         each = centred_stack(
-            [axis_kernels(weights, place[0], psf.edges) for weights, place in fine]
+            [axis_kernels(weights, place[0], psf.places) for weights, place in fine]
         )
         kernels = np.einsum("ik,kit->it", shares, each)
         kept = knots(kernels)

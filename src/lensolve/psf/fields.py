@@ -5,12 +5,13 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import ArrayLike
 
 from .._arrays import as_real
 from .._typing import Array
 from ..operators.interpolation import Interpolation
-from .resampling import Oversampled, oversampled, summed_between
+from .resampling import Oversampled, cumulative, oversampled
 from .unknown import UnknownPsf
 
 _TOLERANCE = 1e-3  # the share of a kernel's light that interpolation along an axis may misplace
@@ -31,10 +32,10 @@ class Varying:
 
 @dataclass(frozen=True, eq=False)
 class OnAxis:
-    """What `on_axis` returns. `edges` are those of the data's bins, in the response's samples."""
+    """What `on_axis` returns. `places` are those of the data, in the response's samples."""
 
     response: Varying
-    edges: Array
+    places: Array
 
 
 def varying(psfs: Sequence[ArrayLike | Oversampled] | ArrayLike, positions: ArrayLike) -> Varying:
@@ -95,42 +96,44 @@ def on_axis(response: ArrayLike | Varying, step: float, axis: ArrayLike) -> OnAx
     if len(field.interpolation.nodes) != 1 or not 0 < abs(step) < np.inf:
         raise ValueError("the response needs one axis, and a step that is finite and not zero")
     widths = abs(gaps / step)
-    centres = np.concatenate([[-widths[0], 0], widths.cumsum(), [widths.sum() + widths[-1]]])
     psfs = tuple(oversampled(one, np.median(widths)) for one in field.psfs)
-    return OnAxis(replace(field, psfs=psfs), (centres[1:] + centres[:-1]) / 2)
+    return OnAxis(replace(field, psfs=psfs), np.append(0, widths.cumsum()))
 
 
 def merged(parts: Sequence[OnAxis], positions: ArrayLike) -> OnAxis:
     """One that varies, from responses at one step that hold at these indices of one axis."""
-    if not all(np.allclose(one.edges, parts[0].edges, rtol=1e-3) for one in parts):
+    if not all(np.allclose(one.places, parts[0].places, rtol=1e-3) for one in parts):
         raise ValueError("on an uneven axis, the responses must all have the same step")
-    return OnAxis(varying([one.response.psfs[0] for one in parts], positions), parts[0].edges)
+    return OnAxis(varying([one.response.psfs[0] for one in parts], positions), parts[0].places)
 
 
-def axis_kernels(response: Array, place: float, edges: Array) -> Array:
-    """A centred kernel for every bin, from a `response` whose origin is at `place`.
+def axis_kernels(response: Array, origin: float, places: Array) -> Array:
+    """A centred kernel for the sample at each of the `places`, which count the `response`'s own.
 
-    Each takes an intensity in its own bin to the mean intensities in those round it.
+    A datum is the mean over the smaller of its two steps, and the scene is summed by trapezoids.
     """
-    size, centres, widths = len(edges) - 1, (edges[1:] + edges[:-1]) / 2, np.diff(edges)
-    extent = max(place, len(response) - 1 - place) + 0.5
-    ends = edges.searchsorted([centres - extent, centres + extent]) - np.arange(size)
-    reach = max(int(abs(ends).max()), int(np.ceil(extent / min(widths[0], widths[-1]))))
-    reach = min(reach, size)
+    size, gaps = len(places), np.diff(places)
+    extent = max(origin, len(response) - 1 - origin) + 0.5
+    ends = places.searchsorted([places - extent, places + extent]) - np.arange(size)
+    reach = min(max(int(abs(ends).max()), int(np.ceil(extent / min(gaps[0], gaps[-1])))) + 1, size)
     if size * (2 * reach + 1) > _MOST_TAPS:
         raise ValueError(
             f"the response spans {2 * reach + 1} of the axis's {size} samples, which is past the "
             f"limit of {_MOST_TAPS:.0e} in all; crop it, or bin the data where they are finest"
         )
-    # The axis goes on past its ends at the last step.
-    beyond = np.arange(1, reach + 1)
-    edges = np.concatenate(
-        [edges[0] - widths[0] * beyond[::-1], edges, edges[-1] + widths[-1] * beyond]
+    gaps = np.pad(gaps, reach + 1, "edge")  # the axis goes on past its ends at the last step
+    line, widths = gaps[:-1].cumsum(), np.minimum(gaps[:-1], gaps[1:])
+    near, widths = (sliding_window_view(values, 2 * reach + 1) for values in (line, widths))
+    middles, totals = origin + near - near[:, reach, None], cumulative(response, 0)
+    kernels = (totals(middles + widths / 2) - totals(middles - widths / 2)) / widths
+    kernels = (
+        kernels.clip(None if response.min() < 0 else 0) * np.gradient(line)[reach:-reach, None]
     )
-    near = np.lib.stride_tricks.sliding_window_view(edges, 2 * reach + 2)
-    kernels = summed_between(response / response.sum(), place + near - centres[:, None], 0)
-    kernels *= widths[:, None] / np.diff(near)
-    return kernels.clip(None if response.min() < 0 else 0)
+    # So that a flat scene gives flat data, however coarse the steps.
+    rows = np.arange(size + 2 * reach)[:, None] + np.arange(2 * reach + 1)
+    sums = np.bincount(rows.ravel(), np.pad(kernels, ((reach, reach), (0, 0)), "edge").ravel())
+    sums = np.pad(sums[2 * reach : -2 * reach], reach, "edge")
+    return kernels / sliding_window_view(np.where(sums > 0, sums, 1), 2 * reach + 1)
 
 
 def knots(kernels: Array, tolerance: float = _TOLERANCE) -> list[int]:

@@ -103,14 +103,6 @@ def interpolated(
     return kept * (values.sum() / kept.sum() if psf.min() >= 0 else 1) / prod(step)
 
 
-def summed_between(psf: Array, edges: Array, axis: int) -> Array:
-    """The sums between neighbouring `edges`, in samples along an axis.
-
-    They are differences of a spline through the cumulative sum, and so exact where edges meet.
-    """
-    return np.diff(_cumulative(psf, axis)(edges), axis=axis + edges.ndim - 1)
-
-
 def _cell_sums(
     psf: Array, place: Array, factor: Sequence[float], step: Shape, offset: Array
 ) -> Array:
@@ -119,12 +111,13 @@ def _cell_sums(
         farthest = (max(centre, size - 1 - centre) + 0.5) / width + abs(away) + 0.5
         reach = int(np.ceil(count * farthest - 1 - 1e-9))
         middles = centre + width * (np.arange(-reach, reach + 1) / count + away)
-        totals = _cumulative(psf, axis)
+        totals = cumulative(psf, axis)
         psf = totals(middles + width / 2) - totals(middles - width / 2)
     return psf
 
 
-def _cumulative(psf: Array, axis: int) -> Callable[[Array], Array]:
+def cumulative(psf: Array, axis: int) -> Callable[[Array], Array]:
+    """The light up to any places along an axis: a spline, which is exact at the samples' edges."""
     size, totals = psf.shape[axis], np.insert(psf.cumsum(axis), 0, 0, axis)
     spline = scipy.interpolate.CubicSpline(np.arange(size + 1), totals, axis)
     return lambda places: spline((places + 0.5).clip(0, size))

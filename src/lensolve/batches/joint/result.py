@@ -76,9 +76,12 @@ class JointFrame(Solved):
         return self._cropped(self.scene.sample(n, rng))
 
     def mcmc(self, *arguments: Any) -> Chains:
-        if isinstance(self.scene, SolvedViews):
-            return partial(self.scene.mcmc, crop=self._box)(*arguments)
-        return super().mcmc(*arguments)
+        found, crop = self.scene.mcmc(*arguments), self._cropped
+        return replace(
+            found, mean=crop(found.mean), std=crop(found.std), draws=crop(found.draws),
+            ess=found.ess | {"scene": crop(found.ess["scene"])},
+            rhat=found.rhat | {"scene": crop(found.rhat["scene"])},
+        )  # fmt: skip
 
     def sum(self, weights: Array) -> tuple[float, float]:
         return self.scene.sum(self._padded(weights, 0))
@@ -148,6 +151,8 @@ class JointFrame(Solved):
 class JointBatch(Assembled):
     """Independent frames, such as colours, of which every observation has one each."""
 
+    together = ()
+
     def __init__(self, survey: Survey) -> None:
         first, self.survey = survey.requests[0], survey
         self._frames = frames = Frames(first)
@@ -176,9 +181,7 @@ class JointBatch(Assembled):
     def layer(self, name: str) -> Any:
         if name in _OBSERVED:
             return _as_given(self.survey, self._observed[name])
-        if name not in self._layers:
-            self._layers[name] = self._gather(lambda solved, _: [solved.layer(name)], 1)[0]
-        return self._layers[name]
+        return super().layer(name)
 
     @cached_property
     def _observed(self) -> dict[str, list[Array]]:

@@ -34,7 +34,7 @@ class JointTile(Tile):
 
 
 class JointTiles(Tiled):
-    tile = JointTile
+    tile, together = JointTile, ()
 
     def pieces(self, names: tuple[str, ...]) -> list[tuple[Placed, list[Array]]]:
         """Parts of these layers of the data. A datum goes with the core that it begins in."""

@@ -25,6 +25,7 @@ _SIZE_ERROR = 0.02, 3.0  # the same for its width: relative, plus so many deviat
 _FINE = {1: 3.6, 2: 3.6, 3: 2.5}  # the full width under which the table is finer than the data
 _KEPT_SCATTER = 0.7  # of that about the first, rough table
 _DAMPING = 0.03  # of the usual weight; wings with under twice that are filled in from around
+_CROWDING = 0.7  # the steps are stable from one half up
 _HOST = 2.5  # the radius, in full widths, of the light that a star may stand on
 _FAINTEST = 5.0  # a star's peak over the scatter round it
 _FARTHEST = 2.5  # samples that a star may move
@@ -115,11 +116,15 @@ class Ensemble:
     def _residuals(self) -> tuple[Array, Array]:
         """Each star's own light, and what the model of all of them leaves of its stamp."""
         own = self._each(self.fluxes) * self._sampling.apply(self._tables())
-        light = np.zeros(np.add(self._shape, 2 * self.reach), np.float32)
-        for place, stamp in zip(self.places.tolist(), own, strict=True):
-            light[*(slice(p, p + n) for p, n in zip(place, stamp.shape, strict=True))] += stamp
-        self._lit = sliding_window_view(light, own.shape[1:])[*self.places.T]
+        self._lit = self._overlaid(own)
         return own, (self._data - self._lit - self._background) * self._measured
+
+    def _overlaid(self, stamps: Array) -> Array:
+        """Each with all those of its neighbours that reach into it."""
+        total = np.zeros(np.add(self._shape, 2 * self.reach), np.float32)
+        for place, stamp in zip(self.places.tolist(), stamps, strict=True):
+            total[*(slice(p, p + n) for p, n in zip(place, stamp.shape, strict=True))] += stamp
+        return sliding_window_view(total, stamps.shape[1:])[*self.places.T]
 
     def _variances(self, tolerance: float) -> Array:
         lit, floor = abs(self._lit), self.scatter**2 + (1e-4 * self.fluxes) ** 2 + self._step**2 / 2
@@ -214,6 +219,9 @@ class Ensemble:
         diagonal = self._coverage(weights)
         ridge = np.float32(_DAMPING * usual / self.fineness.prod()) * self._is_wing
         is_hidden = self._is_wing & (diagonal < 2 * ridge)
+        # A change of the wings shows in the neighbours' stamps too, so a full step would overshoot.
+        crowding = self._overlaid(np.broadcast_to(fluxes, own.shape)) / fluxes - 1
+        ridge += _CROWDING * self._coverage(weights * crowding) * self._is_wing
         self.table += self._step_of(self.table, pull, weights, ridge, diagonal)
         if is_hidden.any():
             shown = np.float32(self._is_wing & ~is_hidden)
