@@ -15,6 +15,7 @@ from ..operators.views import Views
 from .periodogram import LEAST_NOISE, Coefficients
 
 _LEAST_SHARED = 0.3  # of the first view, that those which are used must all see
+_RAMP = 10  # samples; a longer one would favour whatever is in the middle
 _MISMATCH = 0.01  # the share of the signal by which views may differ, through errors in their PSFs
 
 
@@ -98,10 +99,11 @@ class SharedPart:
 
 
 def _taper(size: Shape, offset: Array) -> Array:
-    """Hann's, at a place of the scene that is the same for every view, with a mean square of 1."""
-    lines = [
-        np.sin(np.pi * (np.arange(n) + 0.5 + c) / n) ** (2 * (n > 4))
-        for n, c in zip(size, offset, strict=True)
-    ]
+    """Tukey's, at a place of the scene that is the same for every view, with a mean square of 1."""
+    lines = []
+    for n, start in zip(size, offset, strict=True):
+        places = np.arange(n) + 0.5 + start
+        inward = np.minimum(places, n - places) / min(_RAMP, n / 2)
+        lines.append(np.sin(np.pi / 2 * inward.clip(0, 1)) ** (2 * (n > 4)))
     taper = reduce(np.multiply.outer, lines)
     return (taper / np.mean(taper**2) ** 0.5).astype(np.float32)
