@@ -87,7 +87,8 @@ def report(result: Restoration, source: Dataset | None = None, with_std: bool = 
 def _observed(result: Restoration) -> list[dict[str, Array]]:
     """The layers of each observation. Those of a joint fit are put on the estimate's grid."""
     found = {name: getattr(result, name) for name in ("data", "fitted", "residuals")}
-    found["rejected"] = getattr(result, "rejected", False)
+    if (rejected := getattr(result, "rejected", None)) is not None:
+        found["rejected"] = rejected
     is_list = isinstance(found["data"], list)
     rows = zip(*found.values(), strict=True) if is_list else [found.values()]
     each = [dict(zip(found, map(np.asarray, row), strict=True)) for row in rows]

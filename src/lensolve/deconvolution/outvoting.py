@@ -10,7 +10,7 @@ import scipy
 from .._typing import Array
 from .registration import Picture, blurred, in_common, matching_kernels
 
-_WITNESSES = 2  # other observations, all of which must deny a reading if they saw its place
+_WITNESSES = 3  # other observations. Most of those that saw its place must deny a reading
 _CLEAR = 5.0  # deviations of the difference
 #: The shares of a feature's height, and of its rise across a sample's neighbours, by which errors
 #: of the PSF or the shift, or aliasing, may set two views apart.
@@ -22,17 +22,14 @@ def outvoted(pictures: list[Picture], corners: Array) -> list[Array]:
     """For each of the `pictures`, whose first samples lie at these `corners` of one grid."""
     found = []
     for number, own in enumerate(pictures):
-        denied, upheld = np.zeros((2, *own.known.shape), bool)
+        votes = np.zeros(own.known.shape, np.int8)
         for other in np.roll(range(len(pictures)), -number)[1 : 1 + _WITNESSES]:
             shift = corners[number] - corners[other]
             if boxes := in_common(pictures[other], own, shift):
                 witness, part = pictures[other].cut(boxes[0]), own.cut(boxes[1])
                 excess, seen = _excess(witness, part, shift - np.rint(shift))
-                denied[boxes[1]] |= excess & seen
-                upheld[boxes[1]] |= ~excess & seen
-            if not denied.any() and upheld.all():
-                break
-        found.append(denied & ~upheld & own.known)
+                votes[boxes[1]] += np.where(excess, 1, -1) * seen
+        found.append((votes > 0) & own.known)
     return found
 
 
@@ -55,6 +52,8 @@ def _excess(witness: Picture, own: Picture, shift: Array) -> tuple[Array, Array]
     allowed = _TOLERANCES[0] * height + _TOLERANCES[1] * scipy.ndimage.morphological_gradient(
         expected, 3
     )
+    if not (difference > _CLEAR * noise + allowed).any():
+        return np.zeros_like(seen), seen
     # The blur draws on what lies past the edges and in the gaps, which each has guessed apart.
     for one, kernel in zip((witness, own), map(abs, kernels), strict=True):
         unknown = kernel.sum() - blurred(one.known.astype(found.dtype), kernel, "zero")
