@@ -12,7 +12,7 @@ from ._errors import DataError
 from ._warnings import warn
 from .batches.batch import Batch
 from .batches.inspection import Inspection
-from .batches.joint.arguments import is_joint
+from .batches.joint.arguments import is_joint, listed
 from .batches.joint.result import solve_survey
 from .batches.joint.survey import Survey
 from .batches.memory import fits_whole
@@ -22,6 +22,7 @@ from .batches.tiles.tiling import Tiling
 from .deconvolution.defaults import solve_frame
 from .deconvolution.observation import Observation
 from .deconvolution.request import Request
+from .io.labelled import Labels
 from .io.nddata import NDDataLike
 from .noise import NoiseLaw
 from .posterior import Result
@@ -52,7 +53,7 @@ def deconvolve(
     exposure: ArrayLike = 1.0,
     mask: ArrayLike | None = None,
     saturation: ArrayLike | None = None,
-    axes: int | Sequence[int] | None = None,
+    axes: int | str | Sequence[int | str] | None = None,
     pool: bool | None = None,
     memory: float | str | None = None,
     sharpness: float = 0.0,
@@ -104,7 +105,8 @@ def deconvolve(
     saturation
         Readings at or above it mean "at least this". By default it is detected; inf turns it off.
     axes
-        The blurred axes; the others index independent frames. The PSF may have one entry for each.
+        The blurred axes, which a `DataArray` may name; the others index independent frames. The
+        PSF may have one entry for each.
     pool
         Whether the frames share one estimate of the unknown parameters. By default each has its
         own, as if it were solved alone.
@@ -136,10 +138,14 @@ def deconvolve(
     """
     request = _prepared(dict(locals()))
     if isinstance(request, Survey):
-        return _checked(Result(solve_survey(request)))
-    if request.lazy:
-        return Result(Lazy(Tiling(request.snapshot()), _solve_in_memory))
-    return _solve_in_memory(request)
+        result = _checked(Result(solve_survey(request)))
+    elif request.lazy:
+        result = Result(Lazy(Tiling(request.snapshot()), _solve_in_memory))
+    else:
+        result = _solve_in_memory(request)
+    labels = [Labels.of(one.data) for one in listed(data)] or [Labels.of(data)]
+    result.labels = labels if labels[0] else []
+    return result
 
 
 def _solve_in_memory(request: Request) -> Result:
@@ -187,6 +193,8 @@ def _request(data: Any, psf: Psf, keywords: dict[str, Any]) -> Request | Survey:
 
 
 def _prepared(arguments: dict[str, Any]) -> Request | Survey:
+    if labels := Labels.of(arguments["data"]):
+        arguments = labels.plain(arguments)
     if is_joint(arguments["data"], oversample := arguments.pop("oversample")):
         return Survey.of(arguments, oversample)
     return with_known_psf(Request(**arguments).checked())

@@ -22,8 +22,8 @@ _VALUES = """A VALUE is a number or a file with a value for each sample; --sigma
 or columns from any file."""
 _PSFS = f"""--psf takes a file, which is resampled if it has another step; a shape in pixels,
 {PSF_SHAPES}; the name of a shape alone, or with auto for a number, to have that estimated;
-widefield, confocal or light-sheet, from the optics; stars or beads, for those in the data; or
-blind."""
+widefield, confocal or light-sheet, from the optics, or optics for whichever the file names; stars
+or beads, for those in the data; or blind."""
 
 _json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, for scripts.")
 _overwrite_option = click.option("--overwrite", is_flag=True, help="Replace existing outputs.")
@@ -56,7 +56,7 @@ def lensolve(context: click.Context) -> None:
 Examples:
   lensolve run image.fits --psf psf.fits -o sharp.fits --report
   lensolve run stack.tif --psf gaussian:2.5,1.2,1.2 -o sharp.tif
-  lensolve run cells.ome.tif --psf widefield -o sharp.ome.tif
+  lensolve run cells.nd2 --psf widefield -o sharp.ome.tif
   lensolve run field.fits --psf stars -o sharp.fits
   lensolve run ccd.fits --psf moffat:3.1 --gain 4.7 --read-noise 4.3 -o sharp.fits
   lensolve run decay*.txt --psf irf.txt --origin peak --noise poisson -o results/
@@ -77,6 +77,14 @@ Examples:
 @click.option("--align", is_flag=True, default=None, help="Find their shifts from the data.")
 @click.option("--format", "suffix", metavar="SUFFIX", help="In a folder. Default: like each input.")
 @click.option("--std/--no-std", default=True, help="Compute the error map (default), or skip it.")
+@click.option(
+    "--uint16", is_flag=True, default=None, help="Write a TIFF as scaled 16-bit integers."
+)
+@click.option(
+    "--ome-version",
+    type=click.Choice(("0.4", "0.5")),
+    help="Of an .ome.zarr output. Default: the input's, or 0.5.",
+)
 @click.option(
     "--regions",
     metavar="LABELS",

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from .. import io
-from ..io.dataset import BAD_PIXELS, MASK_ONLY
-from ..io.formats import format_name
+from ..io.dataset import BAD_PIXELS, DECAY, MASK_ONLY
+from ..io.formats import format_name, is_read_lazily
 from .inputs import split_part
 from .options import NOISE_OPTIONS
 
@@ -38,6 +38,16 @@ def read_beside(spec: str, ndim: int) -> io.Dataset:
     is_text_image = part is None and ndim > 1 and format_name(path) == "text"
     found = io.read(path, "all" if is_text_image else part)
     return replace(found, values=np.asarray(found.values))
+
+
+def read_psf(spec: str, ndim: int) -> io.Dataset:
+    """A response that was recorded as a lifetime image is summed over its pixels and scans."""
+    path, part = split_part(spec)
+    if ndim > 1 or not is_read_lazily(path) or DECAY not in (found := io.read(path, part)).labels:
+        return read_beside(spec, ndim)
+    summed = tuple(i for i, label in enumerate(found.labels) if label not in "C" + DECAY)
+    axes = tuple(axis for i, axis in enumerate(found.axes) if i not in summed)
+    return replace(found, values=np.asarray(found.values.sum(summed)), axes=axes)
 
 
 def _sets_noise(settings: dict[str, Any]) -> bool:

@@ -1,6 +1,6 @@
 """From file names and options to the arguments of `deconvolve`."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +10,7 @@ import lensolve as ls
 
 from .. import io
 from .._typing import Array
+from ..io.dataset import DECAY
 from ..io.matching import match_labels
 from ..io.regridding import finer
 from .data import read_beside, read_data
@@ -76,6 +77,7 @@ def load_job(spec: str, settings: dict[str, Any]) -> Job:
     if settings["no_sources"] and settings["sources"] is not None:
         raise ValueError("give either --sources or --no-sources, not both")
     data = read_data(spec, settings)
+    data = replace(data, ome_version=settings.get("ome_version") or data.ome_version)
     axes = _axes(settings["axes"], data)
     psf = psf_argument(settings, data, axes)
 
@@ -83,6 +85,8 @@ def load_job(spec: str, settings: dict[str, Any]) -> Job:
     # Left out, `axes` lets `deconvolve` notice a stack of frames that the file does not label.
     if len(axes) < data.values.ndim or settings["axes"] is not None:
         keywords["axes"] = axes
+    if data.labels[axes[0]] == DECAY and data.values.ndim > 2 and not settings.get("joint"):
+        keywords.setdefault("pool", True)  # one pixel has too few counts to show its own prior
     for name in ("background", "exposure"):
         if settings[name] is not None:
             keywords[name] = _value(name, settings[name], data, axes)

@@ -8,12 +8,13 @@ import numpy as np
 import lensolve as ls
 
 from .. import io
+from .._warnings import warn
 from ..io.dataset import IMMERSIONS
 from ..io.matching import each_psf, refuse_uneven
 from ..io.units import MICROMETRE, in_base_unit
 from ..psf.fields import OnAxis, Varying, merged
 from ..psf.unknown import Blind, Stars, UnknownPsf
-from .data import read_beside
+from .data import read_psf
 from .inputs import each_given, split_part
 from .options import MICROSCOPES, OPTICS, PSF_SHAPES, flag
 
@@ -23,7 +24,7 @@ _WIDEST = 181  # samples across the PSF of a widefield stack; the light beyond i
 
 def psf_argument(settings: Settings, data: io.Dataset, axes: tuple[int, ...]) -> Any:
     """One PSF; or one for each frame, as numbers on the data's axes or objects on the frames'."""
-    specs = each_given(settings["psf"])
+    specs = tuple(_by_modality(spec, data) for spec in each_given(settings["psf"]))
     _check_options_apply(specs, settings)
     if settings["psf_at"]:
         return _varying(specs, settings, data, axes)
@@ -60,6 +61,19 @@ def voxel_of(
     steps = [in_base_unit(abs(data.axes[axis].step or 0), data.axes[axis].unit) for axis in axes]
     is_known = all(size and unit == MICROMETRE for size, unit in steps)
     return tuple(size for size, _ in steps) if is_known else None
+
+
+def _by_modality(spec: str, data: io.Dataset) -> str:
+    """The kind of microscope for "optics"; any other spec as it is."""
+    kind, modality = "" if is_file(spec) else spec.lower(), data.objective.modality
+    if kind == "optics" and not modality:
+        raise ValueError(
+            "--psf optics needs a file that names its microscope; "
+            f"give one of {', '.join(MICROSCOPES)}"
+        )
+    if kind in MICROSCOPES and modality not in (None, kind):
+        warn(f"{data.path} is from a {modality} microscope, but --psf is {kind}")
+    return modality or spec if kind == "optics" else spec
 
 
 def _check_options_apply(specs: tuple[str, ...], settings: Settings) -> None:
@@ -114,7 +128,7 @@ def _made(
         refuse_uneven(data)
     if is_file(spec):
         factor = settings["psf_oversampling"] or ((1.0,) if settings["ignore_steps"] else None)
-        psf = io.match_psf(read_beside(spec, len(axes)), data, axes, factor)
+        psf = io.match_psf(read_psf(spec, len(axes)), data, axes, factor)
     elif kind in MICROSCOPES:
         psf = _microscope(kind, settings, data, axes, channel, count)
     elif kind in ("stars", "beads") and settings["psf_varies"]:
@@ -172,9 +186,17 @@ def _shape(spec: str, ndim: int) -> Any:
 def _microscope(
     kind: str, settings: Settings, data: io.Dataset, axes: tuple[int, ...], channel: int, count: int
 ) -> Any:
-    if len(axes) < 2:
-        raise ValueError(f"--psf {kind} is for images and stacks")
+    if len(axes) < 2 or (len(axes) == 2 and "Z" in (data.labels[axis] for axis in axes)):
+        raise ValueError(f"--psf {kind} is for stacks, and for images across the optical axis")
     known = data.channels[channel] if channel < len(data.channels) else io.Channel()
+    if not (settings["wavelength"] or known.emission) and any(
+        one.emission for one in data.channels
+    ):
+        warn(
+            f"channel {known.name or channel} has no emission wavelength, as with transmitted "
+            "light, so it is not sharpened; if it is fluorescent, give --wavelength"
+        )
+        return np.ones((1,) * len(axes))
 
     def wavelength(name: str, nanometres: float | None) -> float | None:
         if not (given := settings[name]):
@@ -195,7 +217,7 @@ def _microscope(
     further = {name: settings[name] for name in ("sample_index", "depth")}
     if kind == "confocal":
         excitation = wavelength("excitation", known.excitation)
-        further |= {"excitation": excitation, "pinhole": settings["pinhole"]}
+        further |= {"excitation": excitation, "pinhole": settings["pinhole"] or known.pinhole}
     if kind == "widefield" and len(axes) == 3 and data.path:  # every plane lights every other
         planes, *sides = (data.values.shape[axis] for axis in axes)
         further["shape"] = (2 * planes - 1, *(min(2 * side - 1, _WIDEST) for side in sides))

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from ..io.formats import format_name
+from ..io.formats import format_name, is_read_lazily
 from ..io.results import output_files, record_path, table_path, to_json
 from ..io.staging import check_writable, discard_drafts, drafts_folder
 from .inputs import FILE_OPTIONS, split_part
@@ -46,14 +46,15 @@ class Task:
 
     @property
     def is_store(self) -> bool:
-        """Whether it is solved lazily. A joint fit, and one on a finer grid, read their data."""
-        is_joint = self.settings["joint"] or set(self.settings["oversample"] or ()) - {1}
-        return format_name(split_part(self.data)[0]) == "zarr" and not is_joint
+        """Whether it is run from the main process, so that Dask can spread its chunks."""
+        return self.goes_by_tiles or format_name(split_part(self.data)[0]) == "zarr"
 
     @property
     def goes_by_tiles(self) -> bool:
-        """Whether its result is written tile by tile, and so never held whole."""
-        return self.is_store and format_name(self.output) == "zarr"
+        """Whether it is read and written tile by tile. Joint fits and finer grids are not."""
+        is_joint = self.settings["joint"] or set(self.settings["oversample"] or ()) - {1}
+        is_lazy = is_read_lazily(split_part(self.data)[0])
+        return is_lazy and format_name(self.output) == "zarr" and not is_joint
 
     def files(self) -> list[Path]:
         """Every file that it may write or remove."""

@@ -8,9 +8,12 @@ from typing import Any, Protocol
 import numpy as np
 
 from .._typing import Array
+from .units import MICROMETRE
 
-#: Labels of the axes along which frames are independent: time, channel, colour sample.
-BATCH_LABELS = frozenset("TCS")
+#: Labels of the axes along which frames are independent: position, time, channel, colour.
+BATCH_LABELS = frozenset("PTCS")
+#: That of the bins of a lifetime image, whose decays are independent of each other.
+DECAY = "H"
 UNKNOWN = "Q"
 #: How `Dataset.planes` starts to describe one that holds flags, and not errors.
 BAD_PIXELS = "bad pixels"
@@ -22,7 +25,7 @@ MASK_ONLY = "a mask only"
 class Axis:
     """One axis of an array, as its file describes it."""
 
-    #: X, Y or Z in space, one of `BATCH_LABELS`, or `UNKNOWN`.
+    #: X, Y or Z in space, one of `BATCH_LABELS`, `DECAY` or `UNKNOWN`.
     label: str = UNKNOWN
     step: float | None = None
     unit: str = ""
@@ -30,9 +33,30 @@ class Axis:
     name: str = ""
     positions: Array | None = None
 
+    @classmethod
+    def timed(cls, label: str, moments: Any, unit: str = "s") -> Axis:
+        """With their mean step, and the moments themselves unless that gives them."""
+        moments = np.asarray(() if moments is None else moments, float)
+        if (
+            len(moments) < 2
+            or not (step := float(moments[-1] - moments[0]) / (len(moments) - 1)) > 0
+        ):
+            return cls(label)
+        is_plain = np.allclose(moments, step * np.arange(len(moments)), 0, 1e-6 * step)
+        return cls(label, step, unit, positions=None if is_plain else moments)
+
     @property
     def is_uneven(self) -> bool:
         return self.step is None and self.positions is not None and len(self.positions) > 1
+
+    def finer(self, factor: int) -> Axis:
+        """With so many samples to each of its own."""
+        if factor == 1:
+            return self
+        positions = self.positions
+        if positions is not None:
+            positions = self.at((np.arange(factor * len(positions)) + 0.5) / factor - 0.5)
+        return replace(self, step=self.step and self.step / factor, positions=positions)
 
     def at(self, index: Array) -> Array:
         """The coordinates at these indices, which need not be whole."""
@@ -55,14 +79,36 @@ class Channel:
     #: Wavelengths, in nanometres.
     excitation: float | None = None
     emission: float | None = None
+    #: The diameter of a confocal pinhole, in Airy units.
+    pinhole: float | None = None
 
 
 @dataclass(frozen=True)
 class Objective:
-    """A microscope's numerical aperture, and the refractive index of its immersion."""
+    """A microscope's numerical aperture, the refractive index of its immersion, and its kind."""
 
     na: float | None = None
     immersion: float | None = None
+    #: "widefield", "confocal" or "light-sheet".
+    modality: str | None = None
+
+    @classmethod
+    def of(cls, na: Any, immersion: Any, modality: str | None) -> Objective:
+        """Files hold 0 or less for an unknown aperture, and often 1 for an unknown index."""
+        na = float(na) if na and float(na) > 0 else None
+        is_possible = immersion and float(immersion) > max(na or 0, 0.99)
+        return cls(na, float(immersion) if is_possible else None, modality)
+
+
+def modality_of(mode: str | None) -> str | None:
+    """From an acquisition mode as OME and Zeiss name it."""
+    words = {
+        "confocal": "confocal",
+        "widefield": "widefield",
+        "spim": "light-sheet",
+        "lightsheet": "light-sheet",
+    }
+    return next((kind for word, kind in words.items() if word in (mode or "").lower()), None)
 
 
 #: The refractive index of each immersion medium.
@@ -95,6 +141,10 @@ class Dataset:
     objective: Objective = Objective()
     #: Where `sigma` had to be calibrated on the data: the name in `planes`, and the weights.
     weights: tuple[str, Array] | None = None
+    #: The stage's X, Y or Z in micrometres: for each index of the axis P, or once; or not at all.
+    stage: tuple[dict[str, float], ...] = ()
+    #: That of OME-Zarr which it was read from, and is to be written in.
+    ome_version: str = "0.5"
 
     @classmethod
     def plain(cls, values: Array, labels: str = "", **facts: Any) -> Dataset:
@@ -106,6 +156,23 @@ class Dataset:
         sizes = [n for n, label in zip(self.values.shape, self.labels, strict=True) if label == "C"]
         fit = (sizes or [1]) == [len(channels)] and set(channels) != {Channel()}
         return replace(self, channels=tuple(channels)) if fit else self
+
+    def position(self, number: int) -> Dataset:
+        """What it holds at this index of the axis P, if it has that axis."""
+        if (axis := self.labels.find("P")) < 0:
+            return self
+        values, axes = (
+            self.values[*[slice(None)] * axis, number],
+            self.axes[:axis] + self.axes[axis + 1 :],
+        )
+        return replace(self, values=values, axes=axes, stage=self.stage[number : number + 1])
+
+    def origin(self, label: str) -> float | None:
+        """Of its first position: where the stage was, or else where that axis starts."""
+        axis = self.axes[self.labels.index(label)] if label in self.labels else Axis()
+        if self.stage and label in self.stage[0] and axis.unit in ("", MICROMETRE):
+            return self.stage[0][label]
+        return None if axis.positions is None else float(axis.positions[0])
 
     def without(self, bad: Array) -> Dataset:
         """The same with these samples in its `mask` too."""
@@ -128,7 +195,9 @@ class Dataset:
 
     @property
     def blurred_axes(self) -> tuple[int, ...]:
-        """Every axis that the file does not name as channels or time."""
+        """Every axis that the file does not name as frames; or the bins of its decays."""
+        if DECAY in self.labels:
+            return (self.labels.index(DECAY),)
         return tuple(i for i, label in enumerate(self.labels) if label not in BATCH_LABELS)
 
 

@@ -24,6 +24,12 @@ _READ = {
     ".fz": "fits",
     **dict.fromkeys((".lsm", ".stk", ".btf", ".ome.btf"), "tiff"),
     **dict.fromkeys((".jpg", ".jpeg", ".bmp"), "picture"),
+    ".nd2": "instruments.nikon",
+    ".czi": "instruments.zeiss",
+    **dict.fromkeys((".lif", ".lof"), "instruments.leica"),
+    **dict.fromkeys((".dv", ".r3d", ".mrc", ".mrcs", ".map", ".rec", ".st"), "instruments.mrc"),
+    ".sdt": "instruments.becker_hickl",
+    ".ptu": "instruments.picoquant",
 }
 _OUTPUT_SUFFIX = {
     "fits": ".fits",
@@ -32,6 +38,8 @@ _OUTPUT_SUFFIX = {
     "text": ".csv",
     "picture": ".tif",
     "zarr": ".zarr",
+    "instruments.becker_hickl": ".tif",
+    "instruments.picoquant": ".tif",
 }
 
 
@@ -39,7 +47,7 @@ class Format(Protocol):
     """What a format's module defines. Layers are a result's arrays by name, the estimate first.
 
     One that cannot hold every array also has ``check_layout(path, layout)``, and one whose files
-    may refer to others has ``members(path)``.
+    may refer to others has ``members(path)``. An instrument's has only `read`.
     """
 
     def read(self, path: Path, part: str | None) -> Dataset: ...
@@ -55,9 +63,13 @@ def format_name(path: Path) -> str:
     return _READ.get(split_name(path)[1].lower(), "text")
 
 
+def is_read_lazily(path: Path) -> bool:
+    return format_name(path).startswith(("zarr", "instruments"))
+
+
 def output_suffix(path: Path) -> str:
     """The suffix under which the result from the input `path` loses nothing."""
-    suffix = _OUTPUT_SUFFIX[format_name(path)]
+    suffix = _OUTPUT_SUFFIX.get(format_name(path), ".ome.tif")
     return ".ome.zarr" if suffix == ".zarr" and is_ome(path) else suffix
 
 
@@ -93,10 +105,11 @@ def input_files(path: Path) -> list[Path]:
 
 
 def read(path: str | PathLike[str], part: str | int | None = None) -> Dataset:
-    """Read FITS, TIFF, PNG, JPEG, .npy or .zarr by its suffix, and anything else as text columns.
+    """Read an image or an instrument's file by its suffix, and anything else as text columns.
 
-    `part` picks a FITS HDU (number or name), a TIFF series (number), or text columns: "Y", "X,Y"
-    or "X,Y,SIGMA" by heading or by number from 1, or "all" for a text image.
+    `part` picks a FITS HDU, a series, scene or position, or text columns: "Y", "X,Y" or "X,Y,SIGMA"
+    by heading or by number from 1, or "all" for a text image. The values of a Zarr store or an
+    instrument's file are read when they are used.
     """
     path = Path(path)
     if not (path.is_file() or is_store(path)):

@@ -17,7 +17,8 @@ _STRAY = 0.1
 def layout_of(result: Restoration, source: Dataset | None) -> Dataset:
     """The result's estimate on the axes of `source`, made finer if its own are."""
     estimate = np.asarray(result.estimate)
-    source = source or Dataset.plain(estimate)
+    labels = getattr(result, "labels", None)
+    source = source or (labels[0].layout() if labels else Dataset.plain(estimate))
     if source.values.shape != estimate.shape and (step := result.record().get("oversample")):
         source = finer(source, blurred_axes(result), step)
     if source.values.shape != estimate.shape:
@@ -36,7 +37,7 @@ def finer(data: Dataset, axes: tuple[int, ...], step: Shape) -> Dataset:
     return replace(
         data,
         values=np.broadcast_to(np.zeros((), data.values.dtype), factors * data.values.shape),
-        axes=tuple(map(_finer_axis, data.axes, factors.tolist(), strict=True)),
+        axes=tuple(map(Axis.finer, data.axes, factors.tolist(), strict=True)),
         header=data.header and grids.finer_header(data.header, factors[::-1].tolist()),
         sigma=None, mask=None, weights=None,
     )  # fmt: skip
@@ -65,17 +66,6 @@ def shift_between(first: Dataset, other: Dataset, axes: tuple[int, ...]) -> Arra
             "resample it to that grid, or pass --ignore-steps if the coordinates are wrong"
         )
     return shifts[len(shifts) // 2] if is_placed else None
-
-
-def _finer_axis(axis: Axis, factor: int) -> Axis:
-    positions = axis.positions
-    if positions is not None:
-        positions = axis.at((np.arange(factor * len(positions)) + 0.5) / factor - 0.5)
-    return (
-        axis
-        if factor == 1
-        else replace(axis, step=axis.step and axis.step / factor, positions=positions)
-    )
 
 
 def _carried(first: Axis, other: Axis, index: Array) -> Array:

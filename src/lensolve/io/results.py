@@ -13,14 +13,15 @@ from .. import __version__
 from .._typing import Array
 from .columns import write_columns
 from .dataset import Dataset, Restoration, blurred_axes
-from .formats import check_layout, namesakes, output_format
+from .formats import check_layout, format_name, namesakes, output_format
 from .measurements import read_sources, region_columns, source_columns
-from .paths import beside, split_name
+from .paths import beside, layer_files, split_name
+from .quantising import Quantised
 from .regridding import layout_of
 from .staging import check_writable, staged
 
 #: Raised when a stored result changes meaning; `load_result` must keep opening every earlier one.
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,6 +93,7 @@ def write_tables_and_record(
     with_std: bool,
     regions: Array | None,
     record: dict[str, Any],
+    scaling: dict[str, tuple[float, float]] | None = None,
 ) -> None:
     """Draft the last three of the `output_files` in `folder`, for an estimate laid out so."""
     sources_file, regions_file, record_file = (folder / file.name for file in files[-3:])
@@ -113,6 +115,10 @@ def write_tables_and_record(
             "step_units": [axis.unit for axis in layout.axes],
             "blurred_axes": axes,
             "channels": [asdict(channel) for channel in layout.channels],
+            "objective": asdict(layout.objective),
+            "stage": layout.stage,
+            "times": next((axis.positions for axis in layout.axes if axis.label == "T"), None),
+            "scaling": scaling,
         },
     }
     record_file.write_bytes(to_json(header | record | header).encode())
@@ -126,15 +132,18 @@ def save_result(
     with_std: bool = True,
     notes: dict[str, Any] | None = None,
     regions: Array | None = None,
+    uint16: bool = False,
 ) -> list[Path]:
     """Write `result` in the format of the suffix, on the coordinates of `source`.
 
     `notes` are added to the record. `regions` are integer labels that broadcast to the estimate's
-    shape, whose sums are tabulated. Returns the files that hold the result.
+    shape, whose sums are tabulated. With `uint16` a TIFF holds integers, whose scale is recorded.
+    Returns the files that hold the result.
     """
     path = Path(path)
     layout = layout_of(result, source)
     check_layout(path, layout)
+    check_depth(path, uint16)
     files = output_files(path)
     check_writable(files, overwrite)  # before the error map, which is slow
 
@@ -148,10 +157,23 @@ def save_result(
     if len(result.sources):
         layers["extended"] = np.asarray(result.extended)
     axes, record = blurred_axes(result), result.record() | (notes or {})
+    scaling = None
+    if uint16:
+        layers = {
+            name: Quantised.of(layers[name]) for name in layers.keys() & layer_files(path).keys()
+        }
+        scaling = {name: layer.scaling for name, layer in layers.items()}
     with staged(files, overwrite) as scratch:
         output_format(path).write(scratch / path.name, layers, layout)
-        write_tables_and_record(scratch, files, result, layout, axes, with_std, regions, record)
+        write_tables_and_record(
+            scratch, files, result, layout, axes, with_std, regions, record, scaling
+        )
     return [file for file in files if file.exists()]
+
+
+def check_depth(path: Path, uint16: bool) -> None:
+    if uint16 and format_name(path) != "tiff":
+        raise ValueError(f"{path}: only .tif and .ome.tif can be written as 16-bit integers")
 
 
 def load_result(path: str | PathLike[str]) -> StoredResult:
@@ -177,9 +199,13 @@ def load_result(path: str | PathLike[str]) -> StoredResult:
         raise FileNotFoundError(f"{path} has no record; {file} is that of {owner}")
     # A file beside it may be a later result, with the name of a layer that was not written.
     is_own = {"std": stored.get("with_std", True), "extended": stored.get("sources")}
+    found_layers = output_format(path).read_layers(path, stored["labels"])
+    for name, scaling in (stored.get("scaling") or {}).items():
+        if name in found_layers:
+            found_layers[name] = Quantised(found_layers[name], scaling).values()
     layers = {
         name: np.asarray(values, dtype=stored["dtype"]).reshape(stored["shape"])
-        for name, values in output_format(path).read_layers(path, stored["labels"]).items()
+        for name, values in found_layers.items()
         if is_own.get(name, True)
     }
     blurred, found = len(stored["blurred_axes"]), stored.get("sources")

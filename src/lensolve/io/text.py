@@ -43,7 +43,8 @@ def read_table(path: Path) -> Table:
     if found["encoding"] is None:
         raise ValueError(
             "a file with this suffix is read as text columns, but this is not text; the other "
-            "formats are FITS, TIFF, PNG, JPEG, BMP, .npy and .zarr"
+            "formats are FITS, TIFF, PNG, JPEG, BMP, .npy, .zarr, Nikon .nd2, Zeiss .czi, Leica "
+            ".lif, DeltaVision .dv, .mrc, Becker & Hickl .sdt and PicoQuant .ptu"
         )
     return parse(path.read_text(found["encoding"], errors="replace"))
 

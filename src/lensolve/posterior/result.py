@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 lazy from matplotlib.figure import Figure
 
 from .._arrays import Floats, Seed
+from ..io.labelled import is_labelled
 from ..noise import NoiseLaw
 from ..priors import Prior
 from ..sources import source_table
@@ -36,21 +37,24 @@ class Result:
     every array. For Dask or Zarr data, the arrays in the data's shape are Dask arrays.
 
     Of several observations, `data`, `rejected`, `fitted`, `residuals`, `noise` and `psf` are lists.
+    Of an `xarray.DataArray`, the arrays are `DataArray`s with its coordinates.
     """
 
     def __init__(self, solved: Solved) -> None:
         #: The implementation, which is not part of the stable interface.
         self.solved = solved
+        #: Those of each observation, if any was a `DataArray`.
+        self.labels: list[Any] = []
 
     @property
     def estimate(self) -> Floats:
         """The posterior's mode: `extended` plus each source, shared among its nearest samples."""
-        return self.solved.layer("estimate")
+        return self._labelled(self.solved.layer("estimate"))
 
     @property
     def extended(self) -> Floats:
         """The scene without its point sources."""
-        return self.solved.layer("extended")
+        return self._labelled(self.solved.layer("extended"))
 
     @cached_property
     def sources(self) -> NDArray[np.void]:
@@ -73,7 +77,7 @@ class Result:
     @property
     def std(self) -> Floats:
         """The posterior's standard deviation at each sample."""
-        return self.solved.layer("std")
+        return self._labelled(self.solved.layer("std"))
 
     def interval(self, level: float = 0.95) -> tuple[Floats, Floats]:
         """The shortest credible interval of each sample that holds its `estimate`.
@@ -88,7 +92,8 @@ class Result:
         low, high
         """
         check_level(level)
-        return self.solved.interval(level)
+        low, high = map(self._labelled, self.solved.interval(level))
+        return low, high
 
     def sample(self, n: int = 1, rng: Seed = None) -> Floats:
         """Draw scenes from the posterior, independently for each frame and each tile.
@@ -103,7 +108,7 @@ class Result:
         The scenes, stacked along a new first axis.
         """
         check_draws(n)
-        return self.solved.sample(n, rng)
+        return self._labelled(self.solved.sample(n, rng))
 
     def sum(self, region: ArrayLike | None = None) -> Sum:
         """Sum the scene over a region, counting correlations, across the seams of tiles too.
@@ -117,7 +122,9 @@ class Result:
         -------
         value, std
         """
-        value, variance = self.solved.sum(checked_weights(region, self.solved.shape))
+        value, variance = self.solved.sum(
+            checked_weights(self._aligned(region, "region"), self.solved.shape)
+        )
         return Sum(float(value), float(np.maximum(variance, 0)) ** 0.5)
 
     def sums(self, labels: ArrayLike) -> NDArray[np.void]:
@@ -132,7 +139,9 @@ class Result:
         -------
         A structured array of `label`, `value` and `std`, by rising label, for those that occur.
         """
-        present, index = renumbered(checked_labels(labels, self.solved.shape), outside=0)
+        present, index = renumbered(
+            checked_labels(self._aligned(labels, "labels"), self.solved.shape), outside=0
+        )
         table = np.empty(len(present), [("label", present.dtype), ("value", float), ("std", float)])
         if len(present):
             values, variances = self.solved.sums(index, len(present))
@@ -182,23 +191,24 @@ class Result:
     @property
     def data(self) -> Floats:
         """The data, with NaN where they were left out."""
-        return self.solved.layer("data")
+        return self._labelled(self.solved.layer("data"))
 
     @property
     def rejected(self) -> Any:
         """True where a reading was set aside as a defect. Those that were masked do not count."""
         found = self.solved.layer("rejected")
-        return [one == 1 for one in found] if isinstance(found, list) else found == 1
+        found = [one == 1 for one in found] if isinstance(found, list) else found == 1
+        return self._labelled(found, unitless=True)
 
     @property
     def fitted(self) -> Floats:
         """The data to be expected of the estimate, without noise."""
-        return self.solved.layer("fitted")
+        return self._labelled(self.solved.layer("fitted"))
 
     @property
     def residuals(self) -> Floats:
         """Data less their expectation, in deviations of the noise; NaN where they were left out."""
-        return self.solved.layer("residuals")
+        return self._labelled(self.solved.layer("residuals"), unitless=True)
 
     @cached_property
     def log_evidence(self) -> float:
@@ -274,7 +284,9 @@ class Result:
         shown = self.solved.preview()
         return report(self if shown is self.solved else Result(shown))
 
-    def save(self, path: str | PathLike[str], overwrite: bool = False) -> list[Path]:
+    def save(
+        self, path: str | PathLike[str], overwrite: bool = False, uint16: bool = False
+    ) -> list[Path]:
         """Write the estimate, its errors and `record`; and any `sources`, with `extended`.
 
         Parameters
@@ -284,12 +296,28 @@ class Result:
             a save that was cut short.
         overwrite
             Whether to replace files that exist.
+        uint16
+            Whether a TIFF is to hold 16-bit integers. Their scale is in the record.
 
         Returns
         -------
         The files that were written.
         """
-        return self.solved.save(self, path, overwrite)
+        return self.solved.save(self, path, overwrite, uint16)
+
+    def _labelled(self, values: Any, unitless: bool = False) -> Any:
+        if not self.labels:
+            return values
+        if not isinstance(values, list):
+            return self.labels[0].on(values, unitless)
+        pairs = zip(self.labels, values, strict=True)
+        return [labels.on(own, unitless) if labels else own for labels, own in pairs]
+
+    def _aligned(self, values: Any, name: str) -> Any:
+        if not (self.labels and is_labelled(values)):
+            return values
+        shape = self.solved.shape
+        return np.broadcast_to(self.labels[0].finer(shape).aligned(values, name), shape)
 
     def __repr__(self) -> str:
         return f"<Result of shape {self.solved.shape}, {self.solved}; see summary()>"

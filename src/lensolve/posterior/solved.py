@@ -102,8 +102,10 @@ class Solved(ABC):
         """What a plot shows."""
         return self
 
-    def save(self, result: Restoration, path: str | PathLike[str], overwrite: bool) -> list[Path]:
-        return save_result(result, path, overwrite=overwrite)
+    def save(
+        self, result: Restoration, path: str | PathLike[str], overwrite: bool, uint16: bool
+    ) -> list[Path]:
+        return save_result(result, path, overwrite=overwrite, uint16=uint16)
 
 
 def renumbered(index: Array, outside: int = -1) -> tuple[Array, Array]:

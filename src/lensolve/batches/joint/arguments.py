@@ -11,6 +11,7 @@ from ..._errors import DataError
 from ..._typing import Array, Shape
 from ...deconvolution.observation import Observation
 from ...deconvolution.request import Request
+from ...io.labelled import Labels
 from ..memory import check_room
 from ..psfs import with_known_psf
 
@@ -20,13 +21,17 @@ OWN: dict[str, Any] = {"background": 0.0, "exposure": 1.0, "mask": None, "satura
 
 
 def is_joint(data: Any, oversample: Any) -> bool:
-    return is_list(data) or bool(np.any(np.not_equal(oversample, 1)))
+    return bool(listed(data) or np.any(np.not_equal(oversample, 1)))
 
 
-def is_list(data: Any) -> bool:
-    """Whether the data are observations, and not one array."""
-    items = data if isinstance(data, list | tuple) else [data]
-    return any(isinstance(item, Observation) for item in items)
+def listed(data: Any) -> list[Observation]:
+    """The observations, or none if the data are one array."""
+    items = list(data) if isinstance(data, list | tuple) else [data]
+    if not any(isinstance(item, Observation) for item in items):
+        return []
+    if not all(isinstance(item, Observation) for item in items):
+        raise TypeError("wrap every array of the list in lensolve.Observation(data, psf)")
+    return items
 
 
 @contextmanager
@@ -43,11 +48,8 @@ def naming(number: int | None) -> Iterator[None]:
 
 def observations_in(arguments: dict[str, Any]) -> list[Observation]:
     data, defaults = arguments["data"], OWN | {"psf": None}
-    if not is_list(data):
+    if not (items := listed(data)):
         return [Observation(data, **{name: arguments[name] for name in defaults})]
-    items = list(data) if isinstance(data, list | tuple) else [data]
-    if not all(isinstance(item, Observation) for item in items):
-        raise TypeError("wrap every array of the list in lensolve.Observation(data, psf)")
     for name, default in defaults.items():
         given = arguments[name]
         if given is not default and not (isinstance(given, int | float) and given == default):
@@ -60,7 +62,8 @@ def request_of(observation: Observation, arguments: dict[str, Any]) -> Request:
     own = {name: value for name, value in vars(observation).items() if name != "shift"}
     fallbacks = OWN | {"noise": arguments["noise"]}
     own |= {name: value for name, value in fallbacks.items() if own[name] is None}
-    request = Request(**arguments | own).checked()
+    labels = Labels.of(observation.data)
+    request = Request(**labels.plain(arguments | own) if labels else arguments | own).checked()
     if any(law and law.correlated for law in np.ravel(request.noise)):
         raise ValueError("a joint fit needs independent noise, so leave out the covariance")
     if request.lazy:

@@ -18,7 +18,7 @@ from .arguments import (
     check_alike,
     checked_shift,
     checked_step,
-    is_list,
+    listed,
     naming,
     observations_in,
     request_of,
@@ -43,7 +43,7 @@ class Survey:
     @classmethod
     def of(cls, arguments: dict[str, Any], oversample: Any) -> Survey:
         """`arguments` are the others of `deconvolve`."""
-        observations, named = observations_in(arguments), is_list(arguments["data"])
+        observations, named = observations_in(arguments), bool(listed(arguments["data"]))
         requests, shifts = [], []
         for number, observation in enumerate(observations):
             with naming(number if named else None):

@@ -21,6 +21,7 @@ from ..._typing import Array
 from ..._warnings import warn
 from ...deconvolution.request import Request
 from ...io.dataset import Dataset, Restoration, with_labels
+from ...io.results import check_depth, save_result
 from ...io.zarr.tiles import TileStore
 from ...operators.boundaries import along
 from ...posterior import Result
@@ -77,10 +78,16 @@ class Lazy(Tiled):
     def preview(self) -> Solved:
         return self._solved(self.parts[0]).compute()
 
-    def save(self, result: Restoration, path: str | PathLike[str], overwrite: bool) -> list[Path]:
+    def save(
+        self, result: Restoration, path: str | PathLike[str], overwrite: bool, uint16: bool
+    ) -> list[Path]:
+        check_depth(Path(path), uint16)
+        labels = getattr(result, "labels", None)
+        source = labels[0].layout() if labels else None
         if Path(path).suffix.lower() == ".zarr":
-            return self.store(Path(path), overwrite)[0]
-        return super().save(result if self._cache.keep else self.computed(), path, overwrite)
+            return self.store(Path(path), overwrite, source)[0]
+        whole = result if self._cache.keep else self.computed()
+        return save_result(whole, path, source, overwrite, uint16=uint16)
 
     def computed(self) -> Result:
         """The result of the same data in memory, for what needs all of its arrays at once."""

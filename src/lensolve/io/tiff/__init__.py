@@ -2,6 +2,6 @@
 
 from .ome import members
 from .reading import read
-from .writing import companions, read_layers, write
+from .writing import check_layout, companions, read_layers, write
 
-__all__ = ["companions", "members", "read", "read_layers", "write"]
+__all__ = ["check_layout", "companions", "members", "read", "read_layers", "write"]

@@ -1,16 +1,14 @@
 """Finding the image in a TIFF file, and its calibration."""
 
-import re
 import struct
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import tifffile
 
 from ..dataset import BATCH_LABELS, UNKNOWN, Axis, Channel, Dataset, Objective
 from ..units import MICROMETRE, in_base_unit
-from . import ome
+from . import imagej, ome
 from .samples import measurements
 
 #: Wavelength, lifetime, phase, angle, position and tile: independent frames, like channels.
@@ -40,13 +38,20 @@ def read(path: Path, part: str | None) -> Dataset:
         images = values.size // (series.keyframe.imagelength * series.keyframe.imagewidth)
         if (file.imagej_metadata or {}).get("images", 1) > images:
             raise ValueError(_CUT_SHORT)
-        describe = ome.describe if file.is_ome else _describe_lsm if file.is_lsm else _describe
+        describe = (
+            ome.describe if file.is_ome else _describe_lsm if file.is_lsm else imagej.describe
+        )
         steps, channels = describe(file, series)
         objective = ome.objective(file, series) if file.is_ome else Objective()
+        stage, moments = ome.places(file, series) if file.is_ome else ((), None)
         measured, labels = measurements(values, labels, series)
     axes = tuple(_axis(label, steps) for label in labels)
+    if "T" in labels and moments is not None and len(moments) == measured.shape[labels.index("T")]:
+        axes = tuple(Axis.timed("T", moments) if axis.label == "T" else axis for axis in axes)
     indices = values if measured.ndim > values.ndim else None
-    return Dataset(measured, axes, indices=indices, objective=objective).with_channels(channels)
+    return Dataset(measured, axes, indices=indices, objective=objective, stage=stage).with_channels(
+        channels
+    )
 
 
 def _interleaved_sizes(file: Any) -> dict[str, int]:
@@ -54,11 +59,11 @@ def _interleaved_sizes(file: Any) -> dict[str, int]:
 
     tifffile would look for a page for each of them.
     """
-    imagej, page = file.imagej_metadata or {}, file.pages.first
-    if page.axes != "YXS" or imagej.get("images") != len(file.pages) * page.samplesperpixel:
+    declared, page = file.imagej_metadata or {}, file.pages.first
+    if page.axes != "YXS" or declared.get("images") != len(file.pages) * page.samplesperpixel:
         return {}
-    channels = imagej.get("channels", 1) // page.samplesperpixel
-    outer = {"T": imagej.get("frames", 1), "Z": imagej.get("slices", 1), "C": channels}
+    channels = declared.get("channels", 1) // page.samplesperpixel
+    outer = {"T": declared.get("frames", 1), "Z": declared.get("slices", 1), "C": channels}
     sizes = {label: size for label, size in outer.items() if size > 1}
     return sizes | dict(zip(page.axes, page.shape, strict=True))
 
@@ -97,24 +102,6 @@ def _pick(series: list[Any], part: str | None, path: Path) -> Any:
 def _lies_in(series: Any, path: Path) -> bool:
     files = {page.parent.filehandle.path for page in series if page is not None}
     return any(map(path.samefile, files))
-
-
-def _describe(file: Any, series: Any) -> tuple[ome.Steps, list[Channel]]:
-    """The calibration of ImageJ, or a resolution per centimetre. Dots per inch are for printers."""
-    imagej = file.imagej_metadata or {}
-    steps: ome.Steps = {}
-    if "finterval" in imagej:
-        steps["T"] = imagej["finterval"], str(imagej.get("tunit", "s"))
-    page = series.keyframe
-    unit = imagej.get("unit", "cm" if page.resolutionunit == tifffile.RESUNIT.CENTIMETER else "")
-    if unit not in ("", "pixel", "pixels", "inch"):
-        sizes = {label: 1 / dots for label, dots in zip("XY", page.resolution, strict=True) if dots}
-        if "spacing" in imagej:
-            sizes["Z"] = imagej["spacing"]
-        for label, size in sizes.items():
-            escaped = str(imagej.get(f"{label.lower()}unit", unit))
-            steps[label] = size, re.sub(r"\\u(\w{4})", lambda code: chr(int(code[1], 16)), escaped)
-    return steps, []
 
 
 def _describe_lsm(file: Any, series: Any) -> tuple[ome.Steps, list[Channel]]:

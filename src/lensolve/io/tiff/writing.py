@@ -1,6 +1,7 @@
 """A result as TIFF: the estimate in NAME.tif and its errors in NAME.std.tif."""
 
 import re
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -8,62 +9,66 @@ import numpy as np
 import tifffile
 
 from ..._typing import Array
-from ..dataset import Dataset
+from ..dataset import DECAY, Axis, Dataset
 from ..paths import is_ome, layer_files
-from ..units import MICROMETRE
-from . import ome
+from ..quantising import Quantised
+from . import imagej, ome
 
 
 def companions(path: Path) -> list[Path]:
     return list(layer_files(path).values())[1:]
 
 
+def check_layout(path: Path, layout: Dataset) -> None:
+    if is_ome(path) and DECAY in layout.labels:
+        raise ValueError(f"{path}: OME-TIFF has no axis for a decay; use .tif or .zarr")
+
+
 def write(path: Path, layers: dict[str, Array], layout: Dataset) -> None:
-    options = _flavour(path, layout)
-    planar = {"YXS": "contig", "SYX": "separate"}.get(layout.labels[-3:])
-    samples = layout.values.shape[layout.labels.rindex("S")] if planar else 1
-    photometric = "rgb" if samples == 3 else "minisblack" if layout.values.ndim > 1 else None
     for name, target in layer_files(path).items():
         if name in layers:
-            tifffile.imwrite(
-                target,
-                layers[name],
-                photometric=photometric,
-                planarconfig=planar if samples > 1 else None,
-                **options,
-            )
+            values = layers[name]
+            scaling = values.scaling if isinstance(values, Quantised) else None
+            _write(target, replace(layout, values=np.asarray(values)), scaling)
 
 
-def _flavour(path: Path, layout: Dataset) -> dict[str, Any]:
+def _write(path: Path, layer: Dataset, scaling: Any) -> None:
     """ImageJ's own format where it holds the array as it is, else OME, else a plain TIFF."""
-    labels, values = layout.labels, layout.values
-    steps = {axis.label: (abs(axis.step), axis.unit) for axis in layout.axes if axis.step}
-    metadata: dict[str, Any] = {"axes": labels}
-    if not re.fullmatch("[TZC]*(SYX|YXS?)", labels) or len(set(labels)) < len(labels):
-        return {"ome": False, "metadata": metadata if values.ndim > 1 else {}}
-    if 1 in values.shape and not (steps or layout.channels):  # both formats drop axes of length one
-        return {"ome": False, "metadata": metadata}
+    if layer.labels.endswith("ZX") and "Y" not in layer.labels:  # a section is a stack of rows
+        axes = (*layer.axes[:-1], Axis("Y"), layer.axes[-1])
+        layer = replace(layer, values=layer.values[..., None, :], axes=axes)
+    labels, values = layer.labels, layer.values
+    fits = re.fullmatch("[PTZC]*(SYX|YXS?)", labels) and len(set(labels)) == len(labels)
+    is_described = layer.channels or any(axis.step for axis in layer.axes)
+    options = _samples(layer)
+    if not fits or (1 in values.shape and not is_described):  # both drop axes of length one
+        metadata = {"axes": labels} if values.ndim > 1 else {}
+        metadata |= {"offset": scaling[0], "scale": scaling[1]} if scaling else {}
+        tifffile.imwrite(path, values, ome=False, metadata=metadata, **options)
+    elif re.fullmatch("T?Z?C?YX", labels) and values.dtype.char in "fH" and not is_ome(path):
+        tifffile.imwrite(path, values, **imagej.options(layer, scaling), **options)
+    else:
+        count = values.shape[labels.index("P")] if "P" in labels else 1
+        with tifffile.TiffWriter(path, ome=True, bigtiff=values.nbytes > 2**32 - 2**25) as file:
+            for image in map(layer.position, range(count)):
+                file.write(image.values, metadata=ome.metadata(image, scaling), **options)
+        ome.add_objective(path, layer.objective)
 
-    if re.fullmatch("T?Z?C?YX", labels) and values.dtype == np.float32 and not is_ome(path):
-        for label, (step, unit) in steps.items():
-            key = {"X": "unit", "Y": "yunit", "Z": "zunit", "T": "tunit"}.get(label)
-            if key and unit:
-                metadata[key] = _imagej_text(unit)
-            if label in "ZT":
-                metadata["spacing" if label == "Z" else "finterval"] = step
-        dots = [1 / steps[label][0] if label in steps else 1.0 for label in "XY"]
-        return {"imagej": True, "metadata": metadata, "resolution": tuple(dots)}
 
-    return {"ome": True, "metadata": ome.metadata(layout, steps)}
-
-
-def _imagej_text(unit: str) -> str:
-    """ImageJ's description is lines of ASCII, with other characters escaped."""
-    if unit == MICROMETRE:
-        return "um"
-    return re.sub(r"[^ -~]", lambda char: f"\\u{ord(char[0]):04X}", unit)
+def _samples(layer: Dataset) -> dict[str, Any]:
+    planar = {"YXS": "contig", "SYX": "separate"}.get(layer.labels[-3:])
+    samples = layer.values.shape[layer.labels.rindex("S")] if planar else 1
+    photometric = "rgb" if samples == 3 else "minisblack" if layer.values.ndim > 1 else None
+    return {"photometric": photometric, "planarconfig": planar if samples > 1 else None}
 
 
 def read_layers(path: Path, labels: str) -> dict[str, Array]:
     files = layer_files(path).items()
-    return {name: tifffile.imread(file) for name, file in files if file.exists()}
+    return {name: _read_layer(file, labels) for name, file in files if file.exists()}
+
+
+def _read_layer(path: Path, labels: str) -> Array:
+    with tifffile.TiffFile(path) as file:
+        if file.is_ome and "P" in labels:
+            return np.stack([series.asarray() for series in file.series], labels.index("P"))
+        return file.asarray()

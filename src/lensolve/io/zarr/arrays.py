@@ -4,7 +4,9 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+lazy import dask.array as da
 
+from ..._boxes import box_between
 from ..._extras import require
 from ..._typing import Array, Shape
 from ..dataset import UNKNOWN, Dataset
@@ -12,6 +14,8 @@ from ..paths import is_ome, layer_files
 from . import ome
 
 zarr = require("zarr", "dask", "a .zarr store")
+
+_SMALLEST = 512  # samples across the last level of a pyramid, at most
 
 
 def read(path: Path, part: str | None) -> Dataset:
@@ -61,45 +65,86 @@ def companions(path: Path) -> list[Path]:
 
 
 class Layer:
-    """One array of a result on disk. An OME-Zarr image has its axes in the format's own order."""
+    """One array of a result on disk.
 
-    def __init__(self, path: Path, labels: str) -> None:
-        self.path, self.labels = str(path), labels
+    An OME-Zarr image has its axes in the format's own order. Several positions are images in the
+    groups "0", "1" and so on, as bioformats2raw lays them out.
+    """
+
+    def __init__(self, path: Path, labels: str, version: str = "0.5") -> None:
+        self.path, self.labels, self.version = str(path), labels, version
         self.image_order = ome.stored_order(labels) if is_ome(path) else None
         self.order = self.image_order or list(range(len(labels)))
+        self.has_positions = bool(self.image_order) and "P" in labels
 
     def create(self, shape: Shape, dtype: Any, chunks: Shape | None = None) -> None:
-        labels = [self.labels[i] for i in self.order]
-        names = [None if label == UNKNOWN else label.lower() for label in labels]
-        zarr.create_array(
-            self.path,
-            name="0" if self.image_order else None,
-            shape=[shape[i] for i in self.order],
-            dtype=dtype,
-            chunks="auto" if chunks is None else tuple(chunks[i] for i in self.order),
-            fill_value=np.nan,
-            dimension_names=["c" if self.image_order and n == "s" else n for n in names],
-            overwrite=True,
-        )
+        own = self.order[self.has_positions :]
+        names = [None if (label := self.labels[i]) == UNKNOWN else label.lower() for i in own]
+        names = ["c" if self.image_order and name == "s" else name for name in names]
+        sizes = [shape[i] for i in own]
+        pieces = "auto" if chunks is None else tuple(chunks[i] for i in own)
+        if not self.image_order:
+            self._create("", sizes, dtype, pieces, names)
+        for image in self._images(shape) if self.image_order else ():
+            self._create(f"{image}0", sizes, dtype, pieces, names)
 
     def write(self, values: Array, where: tuple[slice, ...] | None = None) -> None:
-        place = ... if where is None else tuple(where[i] for i in self.order)
-        self._array()[place] = np.transpose(values, self.order)
+        where = where or box_between([0] * values.ndim, values.shape)
+        place, values = [where[i] for i in self.order], np.transpose(values, self.order)
+        if not self.has_positions:
+            self._array("0" if self.image_order else "")[*place] = values
+        for number, image in enumerate(values, place[0].start) if self.has_positions else ():
+            self._array(f"{number}/0")[*place[1:]] = image
 
     def describe(self, layout: Dataset) -> None:
-        """Once it is filled, since the range of each channel is part of an image's attributes."""
-        if self.image_order:
-            attributes = ome.image_attributes(self._array(), layout, self.order)
+        """Once it is filled: an image gets its pyramid, and each channel's range."""
+        if not self.image_order:
+            return
+        labels = "".join(self.labels[i] for i in self.order[self.has_positions :])
+        for number, image in enumerate(self._images(layout.values.shape)):
+            own, levels = layout.position(number), self._pyramid(image, labels)
+            attributes = ome.image_attributes(levels, own, list(map(own.labels.index, labels)))
+            zarr.open_group(self.path, path=image, mode="r+").attrs.update(attributes)
+        if self.has_positions:
+            attributes = ome.in_version({"bioformats2raw.layout": 3}, self.version)
             zarr.open_group(self.path, mode="r+").attrs.update(attributes)
 
-    def _array(self) -> Any:
-        return zarr.open_array(self.path, path="0" if self.image_order else "", mode="r+")
+    def _pyramid(self, image: str, labels: str) -> list[Any]:
+        """Each level has the means of two by two samples of the last."""
+        levels, names = [self._array(f"{image}0")], list(labels.replace("S", "C").lower())
+        halved = [axis for axis, label in enumerate(labels) if label in ome.HALVED]
+        while (
+            max(sides := [levels[-1].shape[axis] for axis in halved]) > _SMALLEST and min(sides) > 1
+        ):
+            finer = levels[-1]
+            means = da.coarsen(
+                np.mean, da.from_zarr(finer), dict.fromkeys(halved, 2), trim_excess=True
+            )
+            coarser = self._create(f"{image}{len(levels)}", means.shape, finer.dtype, "auto", names)
+            means.rechunk(coarser.chunks).store(coarser, lock=False, scheduler="synchronous")
+            levels.append(coarser)
+        return levels
+
+    def _create(self, name: str, shape: Any, dtype: Any, chunks: Any, names: list[Any]) -> Any:
+        options: dict[str, Any] = {"dimension_names": names}
+        if self.image_order and self.version == "0.4":
+            options = {"zarr_format": 2, "chunk_key_encoding": {"name": "v2", "separator": "/"}}
+        return zarr.create_array(
+            self.path, name=name or None, shape=shape, dtype=dtype, chunks=chunks,
+            fill_value=np.nan, overwrite=True, **options,
+        )  # fmt: skip
+
+    def _images(self, shape: Shape) -> list[str]:
+        return [f"{n}/" for n in range(shape[self.order[0]])] if self.has_positions else [""]
+
+    def _array(self, name: str) -> Any:
+        return zarr.open_array(self.path, path=name, mode="r+")
 
 
 def write(path: Path, layers: dict[str, Array], layout: Dataset) -> None:
     for name, target in layer_files(path).items():
         if name in layers:
-            layer = Layer(target, layout.labels)
+            layer = Layer(target, layout.labels, layout.ome_version)
             layer.create(layers[name].shape, layers[name].dtype)
             layer.write(layers[name])
             layer.describe(layout)
@@ -114,4 +159,9 @@ def _read_layer(path: Path, labels: str) -> Array:
     node = zarr.open(str(path), mode="r")
     if isinstance(node, zarr.Array):  # as is a .ome.zarr of format 1
         return node
-    return np.transpose(node["0"][...], np.argsort(Layer(path, labels).order))
+    layer = Layer(path, labels)
+    if layer.has_positions:
+        values = np.stack([node[f"{n}/0"][...] for n in range(len(list(node.group_keys())))])
+    else:
+        values = node["0"][...]
+    return np.transpose(values, np.argsort(layer.order))

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+lazy import yaozarrs
 
 from ..._typing import Array
 from ..dataset import UNKNOWN, Axis, Channel, Dataset
@@ -12,7 +13,11 @@ from ..units import MICROMETRE, in_base_unit, name_of, symbol_of
 #: The axes that an image may have, in their order. Colour samples are stored as channels.
 _ORDER = "TCZYX"
 _TYPES = {"T": "time", "C": "channel"}
-_LABELS = {label.lower(): label for label in "XYZTCS"} | {"time": "T", "channel": "C"}
+_LABELS = {label.lower(): label for label in "XYZTCSPH"} | {"time": "T", "channel": "C"}
+#: Those that each level of a pyramid halves.
+HALVED = "YX"
+#: The keys under which OMERO has a channel's wavelengths, for which the format has none.
+_WAVES = {"excitation": "excitationWave", "emission": "emissionWave"}
 #: The side of the central region from which a channel's range for display is taken.
 _SAMPLED = 1024
 
@@ -47,10 +52,11 @@ def read_level(group: Any, path: str) -> Dataset:
     axes = [axis if isinstance(axis, dict) else {"name": axis} for axis in given]
     found = tuple(map(_axis, axes, scale.tolist(), start.tolist(), values.shape, strict=False))
     channels = [
-        Channel(shown.get("label"), _colour(shown.get("color")))
+        Channel(shown.get("label"), _colour(shown.get("color")), *map(shown.get, _WAVES.values()))
         for shown in attributes.get("omero", {}).get("channels", [])
     ]
-    return Dataset(values, found).with_channels(channels)
+    version = "0.4" if group.metadata.zarr_format == 2 else "0.5"
+    return Dataset(values, found, ome_version=version).with_channels(channels)
 
 
 def _colour(text: Any) -> int | None:
@@ -72,14 +78,21 @@ def _axis(axis: dict[str, Any], step: float, start: float, size: int) -> Axis:
 
 
 def stored_order(labels: str) -> list[int] | None:
-    """The axes of an array with these labels in the order of an image, if it can be one."""
+    """The axes of an array with these labels in the order of an image, if it can be one.
+
+    Any positions come first, since each is an image of its own.
+    """
     labels = labels.replace("S", "C")
-    order = [labels.index(label) for label in _ORDER if label in labels]
+    order = [labels.index(label) for label in "P" + _ORDER if label in labels]
     return order if len(order) == len(labels) and len(set(labels) & set("ZYX")) > 1 else None
 
 
-def image_attributes(stored: Array, layout: Dataset, order: Sequence[int]) -> dict[str, Any]:
-    """Of a group whose array "0" is `stored`, with the axes of `layout` in this order."""
+def image_attributes(levels: list[Array], layout: Dataset, order: Sequence[int]) -> dict[str, Any]:
+    """Of a group whose arrays "0", "1" and so on are the `levels` of one position's `layout`.
+
+    They have its axes in this order.
+    """
+    models = yaozarrs.v04 if layout.ome_version == "0.4" else yaozarrs.v05
     axes = [layout.axes[i] for i in order]
     labels = "".join(axis.label for axis in axes).replace("S", "C")
     described = []
@@ -87,17 +100,30 @@ def image_attributes(stored: Array, layout: Dataset, order: Sequence[int]) -> di
         described.append({"name": label.lower(), "type": _TYPES.get(label, "space")})
         if in_base_unit(1, axis.unit)[1] == ("s" if label == "T" else MICROMETRE):
             described[-1]["unit"] = name_of(axis.unit) or ""
-    changes = [{"type": "scale", "scale": [abs(axis.step or 1.0) for axis in axes]}]
-    starts = [0.0 if axis.positions is None else float(axis.positions[0]) for axis in axes]
-    if any(starts):
-        changes.append({"type": "translation", "translation": starts})
-    level = {"path": "0", "coordinateTransformations": changes}
-    image: dict[str, Any] = {"version": "0.5"}
-    image["multiscales"] = [{"axes": described, "datasets": [level]}]
+    steps = np.array([abs(axis.step or 1.0) for axis in axes])
+    starts = [axis.step and layout.origin(axis.label) or 0.0 for axis in axes]
+    datasets = []
+    for number in range(len(levels)):
+        factors = np.array([2**number if label in HALVED else 1 for label in labels])
+        changes = [{"type": "scale", "scale": (steps * factors).tolist()}]
+        if (centres := starts + steps * (factors - 1) / 2).any():
+            changes.append({"type": "translation", "translation": centres.tolist()})
+        datasets.append({"path": str(number), "coordinateTransformations": changes})
+    image: dict[str, Any] = {"multiscales": [{"axes": described, "datasets": datasets}]}
     if layout.channels and "S" not in layout.labels:
-        shown = [_shown(c, _centre(stored, labels, i)) for i, c in enumerate(layout.channels)]
+        shown = [_shown(c, _centre(levels[0], labels, i)) for i, c in enumerate(layout.channels)]
         image["omero"] = {"channels": shown}
-    return {"ome": image}
+    found = models.Image(**image).model_dump(mode="json", exclude_none=True)
+    for written, channel in zip(
+        found.get("omero", {}).get("channels", ()), layout.channels, strict=False
+    ):
+        written |= {key: size for name, key in _WAVES.items() if (size := getattr(channel, name))}
+    return in_version(found, layout.ome_version)
+
+
+def in_version(attributes: dict[str, Any], version: str) -> dict[str, Any]:
+    """The inverse of `attributes_of`."""
+    return attributes if version == "0.4" else {"ome": {"version": version} | attributes}
 
 
 def _centre(stored: Array, labels: str, channel: int) -> Array:

@@ -30,9 +30,9 @@ class TileStore:
         check_writable(self.files, overwrite)
         self.folder = partial_folder(path)
         drafts = [self.folder / layer_files(path)[name].name for name in names]
-        self.layers = [Layer(draft, layout.labels) for draft in drafts]
+        self.layers = [Layer(draft, layout.labels, layout.ome_version) for draft in drafts]
         shape, dtype = layout.values.shape, layout.values.dtype
-        plan = to_json([names, shape, dtype.name, chunks, layout.labels])
+        plan = to_json([names, shape, dtype.name, chunks, layout.labels, layout.ome_version])
         if _text(self.folder / "plan.json") != plan or not all(map(Path.is_dir, drafts)):
             self._clear()
             for layer in self.layers:

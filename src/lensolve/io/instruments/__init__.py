@@ -1,0 +1,1 @@
+"""The files of microscopes and photon counters, each through its own library."""
