@@ -98,6 +98,13 @@ def test_the_dial_goes_from_smoother_to_sharper():
     assert roughness == sorted(roughness)
 
 
+@pytest.mark.parametrize("rate", [0.01, 0.1])
+def test_a_long_record_of_sparse_counts_gains_no_flux(rate):
+    counts = np.random.default_rng(0).poisson(rate * (1 + np.sin(np.arange(30_000) / 300)))
+    result = ls.deconvolve(counts, np.exp(-0.5 * (np.arange(-20, 21) / 5) ** 2))
+    assert result.estimate.sum() == pytest.approx(counts.sum(), rel=0.1)
+
+
 def test_sparse_counts_keep_their_flux():
     counts, _ = observe(scene("stars", 160) / 40)
     assert np.mean(counts == 0) > 0.8

@@ -7,6 +7,7 @@ from ..model.hessian import AFFORDABLE, Hessian
 from ..model.information import Information
 from ..model.model import Model
 from ..priors import Penalty, Prior
+from ..priors.hierarchical.roughness import Roughness
 from ..priors.hierarchical.variances import FLUX_ERROR
 from ..priors.penalty import Flat
 from ..solvers import Solution
@@ -170,3 +171,20 @@ def starting_point(model: Model, penalty: Penalty | None = None) -> Array:
     prior = penalty.gaussian(x)
     prior.add(x, pull := 0 * x)
     return model.clip(Hessian(data, prior).solve(target - pull, 0.01, max_iterations=100).x)
+
+
+def ease_lift(iterate: Iterate, penalty: Penalty) -> bool:
+    """Take from the lift what it gives beyond the data's flux at the mode, and say if that counts.
+
+    The lift was set on the way to the mode, where a stiff scene still lacked flux that it gains.
+    """
+    if not isinstance(penalty, Roughness) or penalty.lift is None:
+        return False
+    model, x, device = iterate.model, iterate.x, iterate.grid.device
+    model.misfit(x, gradient := device.xp.empty_like(x), iterate.data.mean)
+    surplus, given = device.dot(gradient, x), device.dot(penalty.lift, x)
+    counts = device.dot(iterate.data.weights, iterate.data.mean**2)
+    if surplus < 4 * FLUX_ERROR * counts + _LAST_MOVES * counts**0.5:
+        return False
+    penalty.lift = penalty.lift * max(1 - 1.5 * surplus / given, 0)
+    return True

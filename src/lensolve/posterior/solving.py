@@ -18,7 +18,7 @@ from ..priors import Penalty, Prior
 from ..solvers import ConvergenceWarning, Solution
 from .doubt import Misfit
 from .iterate import Iterate
-from .mode import FEW, LEAST_LIMIT, approach_mode, find_mode, penalty_of, starting_point
+from .mode import FEW, LEAST_LIMIT, approach_mode, ease_lift, find_mode, penalty_of, starting_point
 from .parameters import Fit, fit_parameters
 from .posterior import Posterior, in_double
 from .progress import MODE, NEAR_MODE, VARIANCES, Progress, progress_bar
@@ -26,7 +26,7 @@ from .result import Result
 from .solved_frame import SolvedFrame
 
 _MISFIT = 4.0  # the typical squared residual from which an inferred law is too narrow
-_WIDENINGS = 2
+_WIDENINGS, _EASINGS = 2, 5
 _ROUGH_RTOL = 1e-3  # the default, unless all is Gaussian
 _LOUDEST = 1e9  # the square of the signal-to-noise ratio that float32 can carry
 
@@ -95,9 +95,13 @@ def _search(
     setting, iterate, fit, penalty = _start(setting, noise, prior, law, sharpness)
     by_error_bars = adaptive and rtol is None and setting.blur is not None
     bar.begin(NEAR_MODE if by_error_bars else MODE)
-    if not (converged := by_error_bars and approach_mode(iterate, penalty)):
-        rtol = _tolerance(rtol, _is_gaussian(iterate, penalty, prior))
-        iterate, penalty, converged = _finish(setting, fit, iterate, penalty, rtol)
+    rtol = _tolerance(rtol, _is_gaussian(iterate, penalty, prior))
+    for left in reversed(range(_EASINGS + 1)):
+        if not (converged := by_error_bars and approach_mode(iterate, penalty)):
+            iterate, penalty, converged = _finish(setting, fit, iterate, penalty, rtol)
+            by_error_bars = False
+        if not (left and ease_lift(iterate, penalty)):
+            break
     return _Found(setting, iterate, fit, penalty, converged)
 
 
