@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from .._typing import Array
-from .dataset import UNKNOWN, Axis, Dataset
+from .dataset import UNKNOWN, Axis, Channel, Dataset
 lazy from .text import even_step
 
 _MAPS = "background", "exposure", "mask", "saturation"
@@ -88,9 +88,11 @@ class Labels:
     def layout(self) -> Dataset:
         """For a file or a picture."""
         axes = tuple(_axis(self.coords.get(dim), dim) for dim in self.dims)
+        lines = (self.coords.get(d) for d in self.dims if _LABELS.get(str(d).lower()) == "C")
+        names = [name for line in lines if line is not None for name in line.values]
         return Dataset(
             np.broadcast_to(0.0, self.shape), axes, unit=str(self.attrs.get("units", ""))
-        )
+        ).with_channels([Channel(str(name) if isinstance(name, str) else None) for name in names])
 
 
 def _axis(line: Any, name: Any) -> Axis:

@@ -159,9 +159,7 @@ def save_result(
     axes, record = blurred_axes(result), result.record() | (notes or {})
     scaling = None
     if uint16:
-        layers = {
-            name: Quantised.of(layers[name]) for name in layers.keys() & layer_files(path).keys()
-        }
+        layers = {name: Quantised.of(layers[name]) for name in layer_files(path) if name in layers}
         scaling = {name: layer.scaling for name, layer in layers.items()}
     with staged(files, overwrite) as scratch:
         output_format(path).write(scratch / path.name, layers, layout)

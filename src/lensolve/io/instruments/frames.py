@@ -11,6 +11,7 @@ import numpy as np
 from ..._extras import require
 from ..._typing import Array
 from ..dataset import Axis, Dataset
+from ..scenes import as_positions
 from ..units import MICROMETRE
 
 da = require("dask.array", "microscopy", "an instrument's file")
@@ -52,7 +53,7 @@ def length(label: str, micrometres: float | None) -> Axis:
 
 
 def squeezed(image: Dataset) -> Dataset:
-    """Without its axes of one sample, but for the last two."""
+    """Without its axes of one sample, but for Y and X."""
     shape = image.values.shape
     single = tuple(i for i, n in enumerate(shape) if n == 1 and image.labels[i] not in "YX")
     axes = tuple(axis for i, axis in enumerate(image.axes) if i not in single)
@@ -73,26 +74,12 @@ def picked(
     first, *others = images = list(map(read, range(len(names))))
     if part is None and not others:
         return first
-    if part is None and "P" not in first.labels and len(set(map(_likeness, images))) == 1:
-        stage = tuple(place for image in images for place in image.stage)
-        values, axes = da.stack([image.values for image in images]), (Axis("P"), *first.axes)
-        return replace(first, values=values, axes=axes, stage=stage * (len(stage) == len(images)))
+    if part is None and (whole := as_positions(images)):
+        return whole
     rows = [
         f"{i} {names[i]} {image.values.shape}".replace("  ", " ") for i, image in enumerate(images)
     ]
     listing = ", ".join(rows[:12])
     raise ValueError(
         f"pick one of its {len(names)} {kind} by number or name, as in FILE[0]: {listing}"
-    )
-
-
-def _likeness(image: Dataset) -> tuple[Any, ...]:
-    steps = tuple(f"{axis.step or 0:.4g}" for axis in image.axes if axis.label != "T")
-    return (
-        image.values.shape,
-        image.values.dtype,
-        image.labels,
-        steps,
-        image.channels,
-        image.objective,
     )

@@ -89,6 +89,7 @@ def _objective(settings: Element) -> Objective:
 
 def _channels(settings: Element, names: Any) -> list[Channel]:
     described = settings.findall("./Data/Image/ImageDescription/Channels/ChannelDescription")
+    described.sort(key=lambda one: int(one.get("BytesInc", 0)))  # as the values are
     colours = [_COLOURS.get(one.get("LUTName", "").lower()) for one in described]
     colours = colours if len(names) == len(colours) else [None] * len(names) or colours[:1]
     found = _bands(settings)

@@ -13,6 +13,9 @@ from .frames import lazily, length, picked
 
 czifile = require("czifile", "microscopy", "a Zeiss file")
 
+#: Where the pinholes are stated in Airy units, which `czifile` does not pass on.
+_CHANNELS = ".//Information/Image/Dimensions/Channels/Channel"
+
 
 def read(path: Path, part: str | None) -> Dataset:
     """`part` is a scene. The tiles of a mosaic are put together."""
@@ -33,12 +36,14 @@ def _scene(path: Path, file: Any, key: int) -> Dataset:
     )
     mode = next((facts.get("AcquisitionMode") for facts in described.values()), None)
     stage = {name: 1e6 * offset for name, offset in image.coord_offsets.items() if name in "XY"}
+    found = () if file.xml_element is None else file.xml_element.iterfind(_CHANNELS)
+    pinholes = {one.get("Name"): float(one.findtext("PinholeSizeAiry") or 0) for one in found}
     return Dataset(
         lazily(partial(_frame, key), path, sizes, frames, image.dtype),
         tuple(axes.get(name) or Axis("C") for name in sizes),
         objective=Objective.of(lens.get("LensNA"), index, modality_of(mode)),
-        stage=(stage,) * any(stage.values()),
-    ).with_channels([_channel(*pair) for pair in described.items()])
+        stage=(stage,) if stage and (any(stage.values()) or len(file.scenes) > 1) else (),
+    ).with_channels([_channel(name, described[name], pinholes.get(name)) for name in described])
 
 
 def _frame(key: int, path: Path, index: dict[str, int]) -> Array:
@@ -48,10 +53,10 @@ def _frame(key: int, path: Path, index: dict[str, int]) -> Array:
         return image(**{name: starts[name] + i for name, i in index.items()}).asarray()
 
 
-def _channel(name: str, facts: dict[str, Any]) -> Channel:
+def _channel(name: str, facts: dict[str, Any], pinhole: float | None) -> Channel:
     colour = facts.get("Color")  # as #AARRGGBB
     emission = facts.get("EmissionWavelength") or np.mean(facts.get("DetectionWavelength", 0))
     return Channel(
         name, int(colour[-6:], 16) if colour else None, facts.get("ExcitationWavelength") or None,
-        float(emission) or None, facts.get("PinholeSizeAiry") or None,
+        float(emission) or None, pinhole or None,
     )  # fmt: skip

@@ -138,10 +138,9 @@ def metadata(layout: Dataset, scaling: Any) -> dict[str, Any]:
             found[f"PhysicalSize{label}"] = size
         elif label == "T" and base == "s":
             found |= {"TimeIncrement": step, "TimeIncrementUnit": symbol_of(unit)}
-    if layout.channels:
-        # OME has no word for a confocal microscope of either kind, so a scanner's stands for both.
-        mode = {"AcquisitionMode": _MODES[kind]} if (kind := layout.objective.modality) else {}
-        found["Channel"] = [_attributes(channel) | mode for channel in layout.channels]
+    # OME has no word for a confocal microscope of either kind, so a scanner's stands for both.
+    mode = {"AcquisitionMode": _MODES[kind]} if (kind := layout.objective.modality) else {}
+    found["Channel"] = [_attributes(channel) | mode for channel in layout.channels] or mode
     if planes := _planes(layout):
         found["Plane"] = planes
     if scaling:

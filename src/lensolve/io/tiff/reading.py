@@ -6,13 +6,17 @@ from typing import Any
 
 import numpy as np
 
+from ..._typing import Array
 from ..dataset import BATCH_LABELS, UNKNOWN, Axis, Channel, Dataset, Objective
+from ..scenes import as_positions
 from ..units import MICROMETRE, in_base_unit
 from . import imagej, ome
 from .samples import measurements
 
 #: Wavelength, lifetime, phase, angle, position and tile: independent frames, like channels.
 _OTHER_FRAMES = frozenset("EHPARM")
+#: The key under which a plain TIFF that lensolve wrote has each axis's label, step and unit.
+OWN_AXES = "lensolve_axes"
 _CUT_SHORT = "the TIFF has fewer planes than it lists; it is cut short"
 
 
@@ -25,33 +29,39 @@ def read(path: Path, part: str | None) -> Dataset:
         planes = {(series.shape, series.dtype, series.axes) for series in full}
         if part is None and len(full) > 1 and len(planes) == 1 and not file.is_ome:
             # A stack that was written plane by plane.
-            series, labels = full[0], UNKNOWN + full[0].axes
             values = np.stack([plane.asarray() for plane in full])
-        elif part in (None, "0") and (sizes := _interleaved_sizes(file)):
-            series, labels = full[0], "".join(sizes)
+            return _image(file, full[0], values, UNKNOWN + full[0].axes)
+        if part in (None, "0") and (sizes := _interleaved_sizes(file)):
             values = file.asarray(key=slice(None)).reshape(list(sizes.values()))
-        else:
-            series = _pick(full, part, path)
+            return _image(file, full[0], values, "".join(sizes))
+        images = []
+        for series in _pick(full, part, path):
             _check_planes(path, file, series)
-            values, labels = series.asarray(), series.axes
-        # Bio-Formats counts each sample of a pixel as an image, where ImageJ counts the page.
-        images = values.size // (series.keyframe.imagelength * series.keyframe.imagewidth)
-        if (file.imagej_metadata or {}).get("images", 1) > images:
-            raise ValueError(_CUT_SHORT)
-        describe = (
-            ome.describe if file.is_ome else _describe_lsm if file.is_lsm else imagej.describe
-        )
-        steps, channels = describe(file, series)
-        objective = ome.objective(file, series) if file.is_ome else Objective()
-        stage, moments = ome.places(file, series) if file.is_ome else ((), None)
-        measured, labels = measurements(values, labels, series)
+            images.append(_image(file, series, series.asarray(), series.axes))
+        if found := images[0] if len(images) == 1 else as_positions(images):
+            return found
+        raise _no_choice(full)
+
+
+def _image(file: Any, series: Any, values: Array, labels: str) -> Dataset:
+    # Bio-Formats counts each sample of a pixel as an image, where ImageJ counts the page.
+    images = values.size // (series.keyframe.imagelength * series.keyframe.imagewidth)
+    if (file.imagej_metadata or {}).get("images", 1) > images:
+        raise ValueError(_CUT_SHORT)
+    describe = ome.describe if file.is_ome else _describe_lsm if file.is_lsm else imagej.describe
+    steps, channels = describe(file, series)
+    objective = ome.objective(file, series) if file.is_ome else Objective()
+    stage, moments = ome.places(file, series) if file.is_ome else ((), None)
+    measured, labels = measurements(values, labels, series)
     axes = tuple(_axis(label, steps) for label in labels)
+    own = (file.shaped_metadata or [{}])[0].get(OWN_AXES, ())
+    if "".join(label for label, _, _ in own) == labels:
+        axes = tuple(Axis(*axis) for axis in own)
     if "T" in labels and moments is not None and len(moments) == measured.shape[labels.index("T")]:
         axes = tuple(Axis.timed("T", moments) if axis.label == "T" else axis for axis in axes)
     indices = values if measured.ndim > values.ndim else None
-    return Dataset(measured, axes, indices=indices, objective=objective, stage=stage).with_channels(
-        channels
-    )
+    image = Dataset(measured, axes, indices=indices, objective=objective, stage=stage)
+    return image.with_channels(channels)
 
 
 def _interleaved_sizes(file: Any) -> dict[str, int]:
@@ -87,16 +97,21 @@ def _check_planes(path: Path, file: Any, series: Any) -> None:
         raise ValueError(_CUT_SHORT)
 
 
-def _pick(series: list[Any], part: str | None, path: Path) -> Any:
+def _pick(series: list[Any], part: str | None, path: Path) -> list[Any]:
+    """One, or several that may be positions."""
     if part is None:
-        # In a set of files, the image that has planes in this one.
+        # In a set of files, the images that have planes in this one.
         own = series if len(series) == 1 else [one for one in series if _lies_in(one, path)]
-        if len(own) == 1:
-            return own[0]
+        if len({(one.shape, one.dtype, one.axes) for one in own}) == 1:
+            return own
     elif part.isdecimal() and int(part) < len(series):
-        return series[int(part)]
+        return [series[int(part)]]
+    raise _no_choice(series)
+
+
+def _no_choice(series: list[Any]) -> ValueError:
     listing = ", ".join(f"{i} {one.shape}" for i, one in enumerate(series[:8]))
-    raise ValueError(f"pick one of its {len(series)} series by number, as in FILE[0]: {listing}")
+    return ValueError(f"pick one of its {len(series)} series by number, as in FILE[0]: {listing}")
 
 
 def _lies_in(series: Any, path: Path) -> bool:

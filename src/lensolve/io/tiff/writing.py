@@ -13,6 +13,7 @@ from ..dataset import DECAY, Axis, Dataset
 from ..paths import is_ome, layer_files
 from ..quantising import Quantised
 from . import imagej, ome
+from .reading import OWN_AXES
 
 
 def companions(path: Path) -> list[Path]:
@@ -42,7 +43,10 @@ def _write(path: Path, layer: Dataset, scaling: Any) -> None:
     is_described = layer.channels or any(axis.step for axis in layer.axes)
     options = _samples(layer)
     if not fits or (1 in values.shape and not is_described):  # both drop axes of length one
-        metadata = {"axes": labels} if values.ndim > 1 else {}
+        metadata: dict[str, Any] = {"axes": labels} if values.ndim > 1 else {}
+        metadata[OWN_AXES] = [
+            (axis.label, axis.step and float(axis.step), axis.unit) for axis in layer.axes
+        ]
         metadata |= {"offset": scaling[0], "scale": scaling[1]} if scaling else {}
         tifffile.imwrite(path, values, ome=False, metadata=metadata, **options)
     elif re.fullmatch("T?Z?C?YX", labels) and values.dtype.char in "fH" and not is_ome(path):

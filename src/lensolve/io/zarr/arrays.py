@@ -1,5 +1,6 @@
 """Finding the array in a store. A result is NAME.zarr, with its errors in NAME.std.zarr."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -11,10 +12,13 @@ from ..._extras import require
 from ..._typing import Array, Shape
 from ..dataset import UNKNOWN, Dataset
 from ..paths import is_ome, layer_files
+from ..scenes import as_positions
+from ..units import MICROMETRE
 from . import ome
 
 zarr = require("zarr", "dask", "a .zarr store")
 
+_LAYOUT = "bioformats2raw.layout"
 _SMALLEST = 512  # samples across the last level of a pyramid, at most
 
 
@@ -36,6 +40,8 @@ def read(path: Path, part: str | None) -> Dataset:
     choices = sorted(images or nodes.keys() - groups.keys())
     if part is None and len(choices) == 1:
         part = choices[0]
+    if part is None and (whole := _positions(root, images)):
+        return whole
     for name, levels in levels_by_image.items():
         for level in levels:
             if part in (name, f"{name}/{level}".lstrip("/")):
@@ -44,6 +50,23 @@ def read(path: Path, part: str | None) -> Dataset:
         listing = ", ".join(levels_by_image[""] or choices[:20])
         raise ValueError(f"name one of its arrays or images, as in STORE[NAME]: {listing}")
     return _plain(nodes[part])
+
+
+def _positions(root: Any, names: list[str]) -> Dataset | None:
+    """The numbered images of bioformats2raw's layout, if they are alike."""
+    numbers = list(map(str, range(len(names))))
+    if not names or _LAYOUT not in ome.attributes_of(root) or set(names) != set(numbers):
+        return None
+    images = [ome.read_level(root[n], ome.levels_of(root[n])[0]) for n in numbers]
+    placed = {
+        axis.label for image in images for axis in image.axes
+        if axis.unit == MICROMETRE and axis.positions is not None
+    }  # fmt: skip
+    for number, image in enumerate(images):
+        place = {label: image.origin(label) or 0.0 for label in sorted(placed)}
+        stage = image.stage or (place,) * bool(place)
+        images[number] = replace(image, values=da.from_zarr(image.values), stage=stage)
+    return as_positions(images)
 
 
 def _plain(array: Any) -> Dataset:
@@ -106,7 +129,7 @@ class Layer:
             attributes = ome.image_attributes(levels, own, list(map(own.labels.index, labels)))
             zarr.open_group(self.path, path=image, mode="r+").attrs.update(attributes)
         if self.has_positions:
-            attributes = ome.in_version({"bioformats2raw.layout": 3}, self.version)
+            attributes = ome.in_version({_LAYOUT: 3}, self.version)
             zarr.open_group(self.path, mode="r+").attrs.update(attributes)
 
     def _pyramid(self, image: str, labels: str) -> list[Any]:

@@ -1,13 +1,14 @@
 """The attributes that make a Zarr group an OME-Zarr image."""
 
 from collections.abc import Sequence
+from dataclasses import asdict, replace
 from typing import Any
 
 import numpy as np
 lazy import yaozarrs
 
 from ..._typing import Array
-from ..dataset import UNKNOWN, Axis, Channel, Dataset
+from ..dataset import UNKNOWN, Axis, Channel, Dataset, Objective
 from ..units import MICROMETRE, in_base_unit, name_of, symbol_of
 
 #: The axes that an image may have, in their order. Colour samples are stored as channels.
@@ -18,6 +19,8 @@ _LABELS = {label.lower(): label for label in "XYZTCSPH"} | {"time": "T", "channe
 HALVED = "YX"
 #: The keys under which OMERO has a channel's wavelengths, for which the format has none.
 _WAVES = {"excitation": "excitationWave", "emission": "emissionWave"}
+#: The attribute that holds what the format has no place for.
+_OWN = "lensolve"
 #: The side of the central region from which a channel's range for display is taken.
 _SAMPLED = 1024
 
@@ -56,7 +59,32 @@ def read_level(group: Any, path: str) -> Dataset:
         for shown in attributes.get("omero", {}).get("channels", [])
     ]
     version = "0.4" if group.metadata.zarr_format == 2 else "0.5"
-    return Dataset(values, found, ome_version=version).with_channels(channels)
+    described = Dataset(values, found, ome_version=version).with_channels(channels)
+    return _with_own(described, group.attrs.get(_OWN, {}), level is image["datasets"][0])
+
+
+def _with_own(image: Dataset, own: dict[str, Any], is_finest: bool) -> Dataset:
+    """Another program may have cropped it since, so lists count only if their length is right."""
+    axes, channels = list(image.axes), image.channels
+    axis, times = image.labels.find("T"), own.get("times")
+    if axis >= 0 and times and len(times) == image.values.shape[axis]:
+        axes[axis] = replace(axes[axis], positions=np.array(times))
+    if len(sizes := own.get("pinholes", ())) == len(channels):
+        channels = tuple(replace(c, pinhole=size) for c, size in zip(channels, sizes, strict=True))
+    return replace(
+        image, axes=tuple(axes), channels=channels, objective=Objective(**own.get("objective", {})),
+        stage=tuple(own.get("stage", ())) if is_finest else (),
+    )  # fmt: skip
+
+
+def _own(layout: Dataset) -> dict[str, Any]:
+    times = (axis.positions for axis in layout.axes if axis.label == "T" and axis.step)
+    return {
+        "objective": asdict(layout.objective),
+        "pinholes": [channel.pinhole for channel in layout.channels],
+        "stage": list(layout.stage),
+        "times": np.asarray(next(times, None)).tolist(),
+    }
 
 
 def _colour(text: Any) -> int | None:
@@ -118,7 +146,7 @@ def image_attributes(levels: list[Array], layout: Dataset, order: Sequence[int])
         found.get("omero", {}).get("channels", ()), layout.channels, strict=False
     ):
         written |= {key: size for name, key in _WAVES.items() if (size := getattr(channel, name))}
-    return in_version(found, layout.ome_version)
+    return in_version(found, layout.ome_version) | {_OWN: _own(layout)}
 
 
 def in_version(attributes: dict[str, Any], version: str) -> dict[str, Any]:
