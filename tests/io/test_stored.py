@@ -186,6 +186,22 @@ def test_results_of_format_1_open_whole(tmp_path, format_1, name):
         assert_array_equal(getattr(stored, layer), expected, strict=True)
 
 
+@pytest.mark.parametrize(
+    "suffix", [".fits.gz", ".tif", ".ome.tif", ".npy", ".csv", ".zarr", ".ome.zarr"]
+)
+def test_results_of_format_2_open_whole(tmp_path, suffix):
+    shutil.unpack_archive(Path(__file__).with_name("format2.zip"), tmp_path)
+    stored = io.load_result(tmp_path / f"a{suffix}")
+    assert stored.record["format_version"] == 2
+    estimate = np.arange(24, dtype=np.float32).reshape(2, 4, 3) + 0.5
+    layers = {"estimate": estimate, "std": estimate / 8, "extended": estimate / 2}
+    if suffix in (".fits.gz", ".csv"):
+        layers |= {"data": estimate + 1, "fitted": estimate + 2, "residuals": estimate - 3}
+    for layer, expected in layers.items():
+        assert_array_equal(getattr(stored, layer), expected, strict=True)
+    assert_array_equal(stored.sources["flux"], [20, 10])
+
+
 def test_replacing_one_result_of_format_1_spares_those_that_share_its_record(
     tmp_path, format_1, make_result
 ):
