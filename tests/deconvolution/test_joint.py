@@ -255,6 +255,27 @@ def test_cosmic_rays_that_look_like_undersampled_stars_are_outvoted():
     assert abs(result.extended - clean.extended).max() < 0.25 * clean.extended.max()
 
 
+@pytest.mark.parametrize("loss", ["saturation", "mask"])
+def test_a_short_exposure_supplies_the_cores_that_a_long_one_lost(loss):
+    stars = some_stars(np.random.default_rng(2), 64)
+    stars[:, 2] = np.linspace(1e4, 3e4, len(stars))
+    mean = blurred(smooth(64), 1.3, (0, 0)) + starlight(stars, 1.3, 64, (0, 0))
+    rng, psf = np.random.default_rng(0), fine_psf(1.3)
+    long = np.minimum(rng.poisson(20 * mean), 20_000)
+    lost = {"saturation": 20_000} if loss == "saturation" else {"mask": long == 20_000}
+    pair = [ls.Observation(rng.poisson(mean), psf), ls.Observation(long, psf, exposure=20, **lost)]
+    found, _ = matched(ls.deconvolve(pair, noise=ls.noise.Poisson()), stars, 1)
+    assert_allclose(found["flux"], stars[:, 2], rtol=0.05)
+
+
+def test_light_from_past_the_edge_is_not_outvoted():
+    stars = np.array([[-4.0, 20.0, 3e4], [30.0, 51.0, 3e4]])
+    (sharp,) = observe(smooth(48), [(0, 0)], 1.0, stars)
+    (deep,) = observe(30 * smooth(48), [(0, 0)], 3.0, stars * [1, 1, 30], exposure=30)
+    result = ls.deconvolve([sharp, deep], noise=ls.noise.Poisson())
+    assert not np.any(result.rejected)
+
+
 def test_tiles_agree_with_the_whole():
     stars = some_stars(np.random.default_rng(6), 200)[::3]
     scene = patchwork(np.random.default_rng(6), 200) / 20

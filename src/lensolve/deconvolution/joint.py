@@ -54,6 +54,8 @@ class JointPlan:
         ]
         if not members:
             raise DataError("every sample is masked or NaN; in a mask, True marks a bad sample")
+        if any(one.placed.request.noise is None and _are_counts(one.law) for one in members):
+            self.members = members = list(map(_as_counts, members))
         if len(members) > 1 and request.adaptive:
             self.members = members = _without_the_outvoted(members)
         placed, psfs, settings, laws = map(list, zip(*members, strict=True))
@@ -89,7 +91,7 @@ class JointPlan:
 
     def _narrow_the_noise(self) -> None:
         """In one undersampled frame, folded detail passes for noise. Several tell it apart."""
-        if not all(isinstance(law, Poisson) and law.gain == 1 for law in self.law.laws):
+        if not all(map(_are_counts, self.law.laws)):
             model = self.setting.model(self.law, np.float32)
             ratio = Patches(Iterate(model, starting_point(model)), ()).noise_ratio()
             if ratio < _MATERIAL:
@@ -152,6 +154,21 @@ def _member(placed: Placed, is_named: bool) -> _Member:
     except DataError as error:
         raise DataError(f"in observation {placed.number}, " * is_named + str(error)) from None
     return _Member(placed, optics.psf, setting, law)
+
+
+def _are_counts(law: NoiseLaw) -> bool:
+    return isinstance(law, Poisson) and not np.any(law.gain != 1) and not np.any(law.offset)
+
+
+def _as_counts(member: _Member) -> _Member:
+    """Under the law of its fellows, if it has whole readings that are no noisier than counts."""
+    data = member.setting.data
+    readings = data.values[data.measured]
+    if member.placed.request.noise is None and readings.min() >= 0 and not np.any(readings % 1):
+        counts = member._replace(law=Poisson())
+        if _typical_weight(member) > _MATERIAL * _typical_weight(counts):
+            return counts
+    return member
 
 
 def _without_the_outvoted(members: list[_Member]) -> list[_Member]:

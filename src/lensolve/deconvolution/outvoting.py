@@ -55,9 +55,15 @@ def _excess(witness: Picture, own: Picture, shift: Array) -> tuple[Array, Array]
     if not (difference > _CLEAR * noise + allowed).any():
         return np.zeros_like(seen), seen
     # The blur draws on what lies past the edges and in the gaps, which each has guessed apart.
-    for one, kernel in zip((witness, own), map(abs, kernels), strict=True):
-        unknown = kernel.sum() - blurred(one.known.astype(found.dtype), kernel, "zero")
-        allowed += unknown * scipy.ndimage.morphological_gradient(expected, 7)
+    unknown = [
+        kernel.sum() - blurred(one.known.astype(found.dtype), kernel, "zero")
+        for one, kernel in zip((witness, own), map(abs, kernels), strict=True)
+    ]
+    allowed += sum(unknown) * scipy.ndimage.morphological_gradient(expected, 7)
+    # A wider PSF also brings in light from there, of which the witness knows nothing.
+    smooth = scipy.ndimage.grey_opening(own.values, 3)
+    reach = scipy.ndimage.maximum_filter(unknown[0] - unknown[1], 7) > _TOLERANCES[1]
+    allowed += 2 * reach * scipy.ndimage.morphological_gradient(smooth, _SKY)
     stands_out = scipy.ndimage.maximum_filter(difference > _CLEAR * noise + allowed, 3)
     # The blur has spread the difference over innocent readings too.
     most = scipy.ndimage.maximum_filter(witness.values, 3)

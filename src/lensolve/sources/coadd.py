@@ -101,7 +101,11 @@ class _Coadd(PointResponse):
             return usable * (variances > 0) / variances.clip(1e-30)
 
         photon = given.photon / len(self._views.blurs)
-        return Readings(self._mean(given.values), self._total**0.5, weigh, saturated, photon)
+        # A star whose core is lost in the deepest views shows only as a ring, as if saturated.
+        depths = self._views.each(self._views.overlay.blend)
+        lost = self._sum(depths * (given.saturated | (given.trust == 0))) > self._sum(depths) / 2
+        cores = saturated | (lost & usable)
+        return Readings(self._mean(given.values), self._total**0.5, weigh, cores, photon)
 
     def read(self, picture: Array) -> Array:
         """Its value at each datum."""

@@ -160,6 +160,7 @@ class _Search:
         for core in self.found[self.found["free"]]:  # whose rim is not a ring of sources
             gaps = abs(positions - core["parameters"][POSITION])
             positions = positions[(gaps > core["margins"] + self.response.window).any(axis=1)]
+            self.detector.retry_all()
         known = len(self.found)
         self.found = np.concatenate([self.found, new_sources(positions)])
         # A peak beside a source makes it a blend, whose members start as points.
