@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from scipy import fft
+from scipy import fft, ndimage
 
 import lensolve as ls
 from lensolve import psf
@@ -27,6 +27,15 @@ def test_defects_saturation_and_galaxies_are_left_out(star_field, misplaced):
     found = psf.from_sources(1e-12 * (data.clip(None, 3e4) - 500), shape=25)
     assert found.shape == (25, 25)
     assert misplaced(found, field.psf) < 0.01
+
+
+@pytest.mark.parametrize("seed", [2, 7])  # with these, the typical star stands in a hollow
+def test_uneven_ground_takes_no_light_from_the_wings(seed):
+    true, rng = psf.moffat(3.0, 4.0, shape=25), np.random.default_rng(seed)
+    ground, stars = ndimage.gaussian_filter(rng.normal(size=(128, 128)), 4), np.zeros((128, 128))
+    stars[10::20, 10::20] = rng.uniform(3e4, 1e5, (6, 6))
+    mean = 900 + 100 * ground / ground.std() + ndimage.convolve(stars, true)
+    assert psf.from_sources(rng.poisson(mean)).max() == pytest.approx(true.max(), rel=0.05)
 
 
 def test_narrow_lines(misplaced):

@@ -170,6 +170,7 @@ def distil(
     parts = values, data, peaks, width, np.minimum(wanted, room) if reach is None else wanted
     stars = VaryingEnsemble(*parts, degree) if degree else Ensemble(*parts)
     stars.fit()
+    stars.fill_bowl()
     clear = stars.fluxes * stars.table.max() > _CLEAR * stars.scatter
     agreeing = np.count_nonzero(clear & stars.used)
     if agreeing < fewest or (least_share and 2 * agreeing < np.count_nonzero(clear & stars.single)):

@@ -96,6 +96,13 @@ class Ensemble:
             if self.used.any():
                 self._fit_table(tolerance)
 
+    def fill_bowl(self) -> None:
+        """Light is positive, so a bowl in the wings comes of the stars' uneven ground."""
+        host, wing = without_sky(self._host).astype(np.float32), self._is_wing
+        if host[wing].any():
+            depth = -np.sum((self.table * host)[wing]) / np.sum(host[wing] ** 2)
+            self.table += max(depth - np.std((self.table + depth * host)[wing]), 0) * host
+
     def sampled(self) -> tuple[Array, Array]:
         """The PSF on the data's step, centred on its core, and the precision of each sample."""
         centre = core_centre(self.table) / self.fineness - self.reach
