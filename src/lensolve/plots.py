@@ -76,7 +76,10 @@ def report(result: Restoration, source: Dataset | None = None, with_std: bool = 
         title.append(f"first {count} of {len(others) + 1} observations")
     grid = [layout.axes[i] for i in axes]
     if len(axes) == 1:
-        figure = _curve_page(frames, grid[0], layout.unit)
+        finer = layout.values.size // np.size(
+            result.data[0] if isinstance(result.data, list) else result.data
+        )
+        figure = _curve_page(frames, grid[0], layout.unit, finer)
     else:
         figure = _image_page(frames, grid, layout)
     if title:
@@ -191,14 +194,16 @@ def _linear_width(values: Array) -> float | None:
     return float(max(2 * (upper - middle), abs(middle), peak * 4e-4))
 
 
-def _curve_page(frames: dict[str, dict[str, Array]], axis: Axis, unit: str) -> Figure:
+def _curve_page(frames: dict[str, dict[str, Array]], axis: Axis, unit: str, finer: int) -> Figure:
+    """The `axis` is the estimate's, which is `finer` than the data and their PSF."""
     figure = _figure(max(10, 4.5 * len(frames)), 7.5)
     panels = _curve_panels(figure, next(iter(frames.values())), len(frames), True)
     for column, (name, layers) in zip(panels, frames.items(), strict=True):
         _curves(column, layers, axis, unit)
-        column[0].set_title(name)
+        column[0].set_title(name, y=1)
         if "psf" in layers:
-            _draw_psf(column[0].inset_axes((0, 1.32, 1, 0.5)), layers["psf"], [axis], 0, False)
+            inset, step = column[0].inset_axes((0, 1.32, 1, 0.5)), finer * (axis.step or 1)
+            _draw_psf(inset, layers["psf"], [Axis(step=step)], 0, False)
     return figure
 
 

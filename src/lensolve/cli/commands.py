@@ -70,7 +70,7 @@ Examples:
     "--output",
     required=True,
     metavar="OUT",
-    help="A .fits, .tif, .npy, .csv or .zarr file; or a folder, for any number of inputs.",
+    help="A .fits, .tif, .ome.tif, .npy, .csv, .zarr or .ome.zarr; or a folder, for many inputs.",
 )
 @problem_options
 @click.option("--joint", is_flag=True, help="Fit one scene to all DATA, on the grid of the first.")

@@ -115,7 +115,8 @@ def _channel_axis(data: io.Dataset, frames: list[int], count: int) -> int | None
     if (axis := next((axis for axis in ordered if shape[axis] == count), None)) is None:
         raise ValueError(
             f"--psf is given {count} times, but {data.path} has shape {shape} and axes "
-            f"{data.labels}, with no {count} channels; name the blurred axes with --axes"
+            f"{data.labels}, with no {count} channels; name the blurred axes with --axes, or with "
+            "--joint give one for each file"
         )
     return axis
 

@@ -61,9 +61,9 @@ def shift_between(first: Dataset, other: Dataset, axes: tuple[int, ...]) -> Arra
     shifts = places - probes
     if not (stray := float(abs(shifts - shifts[len(shifts) // 2]).max())) <= _STRAY:
         raise ValueError(
-            f"{other.path} differs from {first.path} by a rotation, a scale or a distortion, which "
-            f"moves its corners by {stray:.2g} samples, and a joint fit models only a shift; "
-            "resample it to that grid, or pass --ignore-steps if the coordinates are wrong"
+            f"{other.path} differs from {first.path} by a reversal, a rotation, a scale or a "
+            f"distortion, which moves its corners by {stray:.3g} samples, and a joint fit models "
+            "only a shift; put it on that grid, or pass --ignore-steps if the coordinates are wrong"
         )
     return shifts[len(shifts) // 2] if is_placed else None
 

@@ -184,7 +184,7 @@ def ease_lift(iterate: Iterate, penalty: Penalty) -> bool:
     model.misfit(x, gradient := device.xp.empty_like(x), iterate.data.mean)
     surplus, given = device.dot(gradient, x), device.dot(penalty.lift, x)
     counts = device.dot(iterate.data.weights, iterate.data.mean**2)
-    if surplus < 4 * FLUX_ERROR * counts + _LAST_MOVES * counts**0.5:
+    if given <= 0 or surplus < 4 * FLUX_ERROR * counts + _LAST_MOVES * counts**0.5:
         return False
     penalty.lift = penalty.lift * max(1 - 1.5 * surplus / given, 0)
     return True

@@ -55,9 +55,10 @@ def solve(
     setting, iterate, fit, penalty, converged = found
     gaussian = _is_gaussian(iterate, penalty, prior)
     if is_poor or setting.widening > 1:
+        each = ", and each observation's shift and exposure" * (len(fit.law.members) > 1)
         warn(
-            "the model does not fit these data, so check the PSF, its origin and the noise law; "
-            "summary() tells more",
+            "the model does not fit these data, so check the PSF, its origin and the noise law"
+            f"{each}; summary() tells more",
             FitWarning,
         )
     if not converged:

@@ -21,7 +21,7 @@ OWN: dict[str, Any] = {"background": 0.0, "exposure": 1.0, "mask": None, "satura
 
 
 def is_joint(data: Any, oversample: Any) -> bool:
-    return bool(listed(data) or np.any(np.not_equal(oversample, 1)))
+    return bool(listed(data) or np.any(np.array(oversample, object) != 1))
 
 
 def listed(data: Any) -> list[Observation]:
