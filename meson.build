@@ -77,7 +77,7 @@ strays = run_command(
   py, '-c', '''
 import pathlib, sys
 for path in pathlib.Path(sys.argv[1]).rglob("*.*"):
-    if path.suffix not in (".py", ".typed"):
+    if path.suffix not in (".py", ".typed", ".npz"):
         print(path.relative_to(sys.argv[1]).as_posix())
 ''', meson.current_source_dir() / 'src/lensolve',
   check: true,

@@ -162,6 +162,15 @@ def test_refusal_is_one_line_and_writes_nothing(lensolve, line, status, cause):
     assert sorted(os.listdir()) == before
 
 
+def test_a_learned_prior_comes_from_its_file(lensolve):
+    prior = ls.priors.Learned.from_samples([SCENE], steps=2)
+    prior.save("own.npz")
+    for name, used in ("learned", ls.priors.Learned()), ("learned:own.npz", prior):
+        lensolve(f"run image.fits --psf psf.npy -o out.fits --prior {name} --overwrite")
+        stored = io.load_result("out.fits")
+        assert_allclose(stored.estimate, ls.deconvolve(IMAGE, PSF, prior=used).estimate, rtol=1e-4)
+
+
 def test_run_gives_what_the_library_gives(lensolve):
     printed = lensolve(f"run image.fits --psf psf.npy -o out.fits --report {QUICK}")
     expected = ls.deconvolve(IMAGE, PSF, noise=ls.noise.Poisson(), prior=ls.priors.Smoothness(30))

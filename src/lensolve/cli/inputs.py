@@ -40,6 +40,7 @@ def command_notes(spec: str | None, settings: dict[str, Any]) -> dict[str, Any]:
     """All that decides the result: the options, and a stamp of each file read."""
     given = {k: v for k, v in settings.items() if v is not None and k != "workers"}
     specs = [spec, *(one for name in FILE_OPTIONS for one in each_given(given.get(name)))]
+    specs += [one for one in given.get("prior", ("", ()))[1] if isinstance(one, str)]
     named = [split_part(name)[0] for name in filter(None, specs)]
     paths = [file for path in filter(os.path.exists, named) for file in input_files(path)]
     stamps = {str(path): _stamp(path) for path in filter(os.path.exists, paths)}

@@ -104,7 +104,8 @@ def load_job(spec: str, settings: dict[str, Any]) -> Job:
     keywords |= {name: value for name, value in found.items() if value is not None}
     if settings["prior"] is not None:
         name, arguments = settings["prior"]
-        keywords["prior"] = getattr(ls.priors, PRIORS[name])(*arguments)
+        kind = getattr(ls.priors, PRIORS[name])
+        keywords["prior"] = (kind.load if name == "learned" and arguments else kind)(*arguments)
     step = _step(settings["oversample"], axes)
     scene = finer(data, axes, step)
     if scene is not data:

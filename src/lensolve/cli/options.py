@@ -22,6 +22,7 @@ PRIORS = {
     "edges": "Edges",
     "points": "Points",
     "hierarchical": "Hierarchical",
+    "learned": "Learned",
 }
 PSF_SHAPES = (
     "gaussian:SIGMA[,SIGMA...], moffat:FWHM[,BETA], airy:RADIUS, disk:RADIUS or motion:LENGTH,ANGLE"
@@ -82,15 +83,15 @@ def _saturation(text: str) -> float:
     return float("inf" if text == "none" else text)
 
 
-def _prior(text: str) -> tuple[str, tuple[float, ...]]:
-    name, _, scale = text.partition(":")
-    if name not in PRIORS or (scale and name != "smoothness"):
+def _prior(text: str) -> tuple[str, tuple[float | str, ...]]:
+    name, _, detail = text.partition(":")
+    if name not in PRIORS or (detail and name not in ("smoothness", "learned")):
         raise ValueError(text)
-    return name, (float(scale),) if scale else ()
+    return name, (detail if name == "learned" else float(detail),) if detail else ()
 
 
 _PLACE = _parser("a number for each blurred axis", _numbers)
-_PRIOR_NAMES = "smoothness[:SCALE], edges, points or hierarchical"
+_PRIOR_NAMES = "smoothness[:SCALE], edges, points, hierarchical or learned[:FILE]"
 _PROBLEM = (
     click.option(
         "--psf",

@@ -4,6 +4,7 @@ from .autoregressive import Autoregressive, Smoothness
 from .gaussian import Gaussian
 from .hierarchical import Edges, Hierarchical, Points
 from .histogram import Histogram
+from .learned import Learned
 from .penalty import Grid, Penalty, Quadratic
 from .prior import InnovationPrior, Prior
 
@@ -15,6 +16,7 @@ __all__ = [
     "Hierarchical",
     "Histogram",
     "InnovationPrior",
+    "Learned",
     "Penalty",
     "Points",
     "Prior",

@@ -1,0 +1,5 @@
+"""A prior whose filters and potentials come from past samples."""
+
+from .prior import Learned
+
+__all__ = ["Learned"]
