@@ -150,7 +150,7 @@ def _draw_psf(panel: Any, psf: Array, grid: list[Axis], cut: int, upward: bool) 
     image = panel.imshow(
         psf,
         "magma",
-        AsinhNorm(_PSF_WINGS, np.nanmin(psf, initial=0), 1),
+        AsinhNorm(_PSF_WINGS, float(np.nanmin(psf, initial=0)), 1),
         aspect=_aspect(*grid),
         origin="lower" if upward else "upper",
         extent=(*across, *((top, bottom) if upward else (bottom, top))),

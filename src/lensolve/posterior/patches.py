@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from math import prod
+from typing import Any
 
 import numpy as np
 
@@ -37,7 +38,7 @@ class Patches:
         self.whole = all(bool(frame.measured.all()) for frame in (model, *others))
         self.noiseless = start.data.is_noiseless
         self._shared = SharedPart(self.blur) if isinstance(self.blur, Views) else None
-        stacked = self._shared.stacked if self._shared else np.array
+        stacked: Any = self._shared.stacked if self._shared else np.array
         taps = tuple(np.floor_divide(lens.blur.weights.shape, lens.step).tolist())
         self.signals, self.noises = [], []
         for frame in (start, *(Iterate(other, starting_point(other)) for other in others)):

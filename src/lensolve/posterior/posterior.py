@@ -203,7 +203,7 @@ class Posterior:
             smooth, sources = self._variance_parts(weights, 0.3)
             variances += totals(index, count, smooth)
             if self.catalogue:
-                nearest = regions.nearest(group, self.catalogue.sources[:, POSITION])
+                nearest = regions.nearest(int(group), self.catalogue.sources[:, POSITION])
                 variances += np.bincount(nearest, sources, count)
         return variances
 

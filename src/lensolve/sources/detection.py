@@ -41,7 +41,7 @@ class Detector:
         self._lines = _lines((_FLANK * response.core**0.5).clip(2))
         before, after = response.before, response.after
         psf, origin = cropped(response.psf, response.origin, before, after)
-        stamp = np.zeros(before + after + 1)
+        stamp = np.zeros(tuple(before + after + 1))
         stamp[box_between(before - origin, before - origin + psf.shape)] = psf
         confusion, blur = response.confusion(stamp.shape), response.given
         origin = tuple(before.tolist())

@@ -97,7 +97,7 @@ class Wings:
         covariance = np.linalg.pinv(gram[:2, :2])
         shares = covariance @ gram[2, :2]
         # Whatever else is in the data counts as noise that is shared across a core.
-        excess = (gram[2, 2] - shares @ gram[2, :2]) / max(np.count_nonzero(weights), 1) - 1
+        excess = (gram[2, 2] - shares @ gram[2, :2]) / (np.count_nonzero(weights) or 1) - 1
         return shares, np.sqrt(
             covariance.diagonal().clip(0) * (1 + max(excess, 0) * prod(given.window) / 4)
         )

@@ -34,7 +34,7 @@ def sample_patches(frame: Request) -> Frames:
         patches = [array[window] for window in windows]
         if hasattr(array, "dask"):
             return np.stack(patches).compute()  # type: ignore[attr-defined]
-        return (np.ma.stack if np.ma.isMaskedArray(array) else np.stack)(patches)
+        return np.ma.stack(patches) if np.ma.isMaskedArray(array) else np.stack(patches)
 
     sources = frame.sources
     if frame.has_positions:
@@ -88,7 +88,7 @@ def shared_parameters(request: Request) -> tuple[Request, list[int], Array]:
         request = replace(request, **changes[0])
     unbounded = np.zeros(frames.shape, bool)
     unbounded.flat[list(found)] = negative
-    return request, np.max(reaches, 0).tolist(), unbounded
+    return request, [max(axis) for axis in zip(*reaches, strict=True)], unbounded
 
 
 def _frame_parameters(frame: Request) -> tuple[dict[str, Any], list[int], bool]:

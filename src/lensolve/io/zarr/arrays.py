@@ -187,4 +187,4 @@ def _read_layer(path: Path, labels: str) -> Array:
         values = np.stack([node[f"{n}/0"][...] for n in range(len(list(node.group_keys())))])
     else:
         values = node["0"][...]
-    return np.transpose(values, np.argsort(layer.order))
+    return np.transpose(values, np.argsort(layer.order).tolist())

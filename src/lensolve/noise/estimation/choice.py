@@ -98,8 +98,8 @@ class Choice:
             return Kind.COUNTS, Poisson(1 / (step or _FAINTEST * float(readings.max())))
         signal, (photon, base) = np.maximum(scatter.level, 0), scatter.line()
         line = photon * signal + base
-        raised = slope * scatter.darkest > dark + 2 * slope * np.sqrt(dark + scatter.floor)
-        raised = self.maps and (raised or self.usual is Kind.PEDESTAL)
+        is_high = slope * scatter.darkest > dark + 2 * slope * np.sqrt(dark + scatter.floor)
+        raised = self.maps and (is_high or self.usual is Kind.PEDESTAL)
         if grows and (negative or (raised and self._needs(Kind.PEDESTAL, curve, line))):
             variance = slope * (self._smoothed() / unit - scatter.darkest) + dark
             least = max(dark, np.quantile(curve, 0.05))

@@ -90,7 +90,7 @@ def _problems(scenes: Sequence[Array], rng: np.random.Generator) -> Iterator[_Pr
     facts = np.array([(scene.std(), _contrast(scene)) for scene in scenes])
     count = round(_BATCH / prod(shape))
     while True:
-        numbers = rng.choice(len(scenes), count, p=sizes / sizes.sum())
+        numbers = rng.choice(len(scenes), count, p=sizes / sizes.sum()).tolist()
         views = [sliding_window_view(scenes[n], shape) for n in numbers]
         patches = np.array([view[*rng.integers(view.shape[:ndim])] for view in views], float)
         spread, contrast = facts[numbers].T.reshape(2, count, *[1] * ndim)

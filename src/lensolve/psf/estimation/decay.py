@@ -84,14 +84,14 @@ def _rise(values: Array, measured: Array) -> tuple[float, float] | None:
     peak = int(smooth.argmax())
     heights = smooth - smooth.min()
     heights /= heights[peak] or 1
-    low, half, high = (places[np.argmax(heights > level)] for level in (0.12, 0.5, 0.88))
+    low, half, high = (float(places[np.argmax(heights > level)]) for level in (0.12, 0.5, 0.88))
     fallen = places[len(places) - 1 - np.argmax(heights[::-1] > 0.25)]
     if fallen - places[peak] < _LOPSIDED * max(high - half, 1) or heights[: peak + 1].min() > 0.7:
         return None
     fall = scipy.ndimage.uniform_filter1d(heights[peak:], max(len(places) // 50, 1))
     if (fall - np.minimum.accumulate(fall)).max() > 0.15:  # it rises again
         return None
-    return float(half), float(max(high - low, 1.5))
+    return half, max(high - low, 1.5)
 
 
 def _shifted(psf: Array, shift: float) -> Array:

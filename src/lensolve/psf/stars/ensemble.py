@@ -276,7 +276,7 @@ class Ensemble:
         return cg(normal, pull, precondition, rtol=0.01, max_iterations=_STEPS).x
 
     def _stamps(self, values: Array) -> Array:
-        padded = np.pad(values, np.transpose([self.reach] * 2))
+        padded = np.pad(values, [(r, r) for r in self.reach])
         return sliding_window_view(padded, 2 * self.reach + 1)[*self.places.T]
 
     def _each(self, values: Array) -> Array:
